@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: dev test test-system test-cluster lint bench
+
+dev: $(VENV)/.app
+	$(BIN)/langgraph dev --n-jobs-per-worker 10 --no-reload $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# Needs Chromium, PostgreSQL and git.
+test-system: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist loadfile -m system $(ARGS)
+
+# Needs Python 3.12+, PostgreSQL and Redis.
+test-cluster: .venv-cluster/.ready
+	.venv-cluster/bin/pytest -m cluster $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.app: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ $(VENV)/.app
+
+CLUSTER_PYTHON ?= $(PYTHON)
+.venv-cluster/.ready: pyproject.toml
+	$(CLUSTER_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Aegra needs Python 3.12+: set CLUSTER_PYTHON")'
+	$(CLUSTER_PYTHON) -m venv .venv-cluster
+	.venv-cluster/bin/pip install --quiet --editable '.[dev,cluster]'
+	touch $@

@@ -1,0 +1,1 @@
+"""The gate, decisions, the policy and the ledger. Knows no HTTP and no particular tool."""

@@ -1,0 +1,156 @@
+"""The policy file: which calls run, which wait for whom, and which never run."""
+
+import re
+import tomllib
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import cel
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    StrictInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from agent.approvals.request import DECISIONS, Args, DecisionType, Effect, Risk, Verdict
+from agent.errors import SetupError
+
+PACKAGED = Path(__file__).with_name("policy.toml")
+MAX_BYTES = 1024 * 1024
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def _tidy(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _seconds(value: Any) -> float:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd])", _tidy(value)) if isinstance(value, str) else None
+    if not match or not 0 < (seconds := float(match[1]) * _UNITS[match[2]]) <= 3650 * 86400:
+        raise ValueError('must be a time such as "90s", "30m", "4h" or "7d", above zero and at most 3650d')
+    return seconds
+
+
+Tidy = BeforeValidator(_tidy)
+Name = Annotated[str, Field(pattern=r"^[^\s,]+$"), Tidy]
+Duration = Annotated[float, BeforeValidator(_seconds)]
+_compile = cache(cel.compile)
+
+
+class Rule(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tool: Name
+    when: str | None = Field(default=None, max_length=2000)
+    effect: Annotated[Effect, Tidy] = "ask"
+    risk: Annotated[Risk, Tidy] = "medium"
+    irreversible: StrictBool = False
+    decisions: tuple[Annotated[DecisionType, Tidy], ...] = Field(default=DECISIONS, min_length=1)
+    confirm: StrictBool = False
+    approvals: StrictInt = Field(default=1, ge=1)
+    roles: tuple[Name, ...] = Field(default=("reviewer",), min_length=1)
+    self_approval: StrictBool | None = None
+    expires_after: Duration | None = None
+    escalate_after: Duration | None = None
+    escalate_to: tuple[Name, ...] = ()
+
+    @field_validator("when")
+    @classmethod
+    def _compiles(cls, when: str) -> str:
+        names = set(_compile(when.strip()).variables())
+        bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", when))
+        types = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type"}
+        unknown = {name for name in names - bound - types if name.isidentifier()} - {
+            "args",
+            "requester",
+            "hints",
+        }
+        if unknown:
+            raise ValueError(f"unknown name {', '.join(sorted(unknown))}; use args, requester or hints")
+        return when.strip()
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.escalate_after is None) != (not self.escalate_to):
+            raise ValueError("escalate_after and escalate_to go together")
+        ignored = self.model_fields_set & {"approvals", "roles", "confirm", "decisions", "escalate_to"}
+        if self.effect == "allow" and (
+            asks := [k for k in sorted(ignored) if getattr(self, k) not in (0, 1)]
+        ):
+            raise ValueError(f'effect = "allow" asks nobody, so {", ".join(asks)} would be ignored')
+        return self
+
+    def covers(self, tool: str) -> bool:
+        return fnmatchcase(tool.lower(), self.tool)
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    default: Annotated[Effect, Tidy] = "ask"
+    expires_after: Duration = 7 * 86400
+    require_id: StrictBool = False
+    rules: tuple[Rule, ...] = Field(default=(), alias="rule")
+
+    def label(self, position: int) -> str:
+        rule = self.rules[position]
+        return f"rule {position + 1} ({rule.tool}{f' when {rule.when}' if rule.when else ''})"
+
+    def judge(self, tool: str, args: Args, requester: str, hints: Args, *, self_approval: bool) -> Verdict:
+        """The first matching rule's verdict. `self_approval` is the default for rules that leave it out."""
+        defaults: Args = {"expires_after": self.expires_after, "self_approval": self_approval}
+        for position, rule in enumerate(self.rules):
+            if not rule.covers(tool):
+                continue
+            try:
+                context = {"args": args, "requester": requester, "hints": hints}
+                matches = rule.when is None or _compile(rule.when).execute(context)
+                if not isinstance(matches, bool):
+                    raise TypeError("it is neither true nor false")
+            except Exception as error:
+                cause = f"{type(error).__name__}: {str(error)[:200]}"
+                return Verdict(rule=f"{self.label(position)} failed to evaluate ({cause})", effect="deny")
+            if matches:
+                terms = rule.model_dump(exclude={"tool", "when"}, exclude_none=True)
+                return Verdict(rule=self.label(position), **{**defaults, **terms})
+        return Verdict(rule="the default", effect=self.default, **defaults)
+
+
+def load_policy(path: Path | None) -> Policy:
+    path = path or PACKAGED
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SetupError(f"Policy {path}: larger than 1 MB.")
+        return Policy.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise SetupError(f"Policy {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"Policy {path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SetupError(f"Policy {path}: not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise SetupError(f"Policy {path}: {'; '.join(map(_explain, error.errors()[:10]))}") from None
+
+
+def _explain(error: Any) -> str:
+    match error["loc"]:
+        case ("rule", int(position), *keys):
+            place = ", ".join([f"rule {position + 1}", *map(str, keys[:1])])
+        case ("rule",):
+            return "each rule must start with [[rule]]"
+        case keys:
+            place = str(keys[0])
+    cause = {
+        "extra_forbidden": "unknown key (keys are lower case, with underscores)",
+        "tuple_type": 'must be a list, such as ["…"]',
+        "string_pattern_mismatch": "must be one name, without spaces or commas",
+    }.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{place}: {cause}"

@@ -1,0 +1,76 @@
+"""The agent: model -> one task per tool call -> model."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.tools import BaseTool
+from langgraph.graph import END, START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+from langgraph.types import Checkpointer, Send
+
+from agent.approvals.gate import gated
+from agent.approvals.ledger import Ledger
+from agent.context import Context
+from agent.models import Model
+from agent.settings import load_settings
+from agent.tools import configured_tools, refuse_clashes
+from agent.turns import add_in_order, unanswered_calls
+
+
+class Conversation(TypedDict):
+    messages: Annotated[list[AnyMessage], add_in_order]
+
+
+class State(Conversation):
+    context: NotRequired[dict[str, str]]  # a resume does not carry the first run's context
+
+
+def route(state: State) -> list[Send] | Literal["model", "__end__"]:
+    # A task for each call: an answer cannot reach another call, and a resume does not rerun a sibling.
+    # A new user message passes here too, so the gate closes the calls that it interrupts.
+    if calls := unanswered_calls(state["messages"]):
+        return [Send("tools", [call]) for call in calls]
+    return "__end__" if not state["messages"] or isinstance(state["messages"][-1], AIMessage) else "model"
+
+
+def context_of(state: State) -> Context:
+    given = get_runtime(Context).context
+    kept = {} if isinstance(state["messages"][-1], HumanMessage) else state.get("context", {})
+    return Context(**{**kept, **(given.model_dump(exclude_none=True) if given else {})})
+
+
+def build_graph(
+    model: BaseChatModel | None = None,
+    tools: Sequence[BaseTool | Callable[..., Any]] | None = None,
+    checkpointer: Checkpointer = None,
+) -> CompiledStateGraph[State, Context, Conversation, Conversation]:
+    """The compiled agent. The model and the tools default to the settings; every tool passes the policy."""
+    settings = load_settings()
+    ledger = Ledger(settings)
+    chosen = configured_tools(settings) if tools is None else tools
+    held = [gated(tool).model_copy(update={"ledger": ledger}) for tool in chosen]
+    refuse_clashes(held)
+    chat = Model(model, held, settings)
+
+    def call_model(state: State, config: RunnableConfig) -> State:
+        context = context_of(state)
+        messages = chat.reply(state["messages"], context, config)
+        return {"messages": messages, "context": context.model_dump(exclude_none=True)}
+
+    async def acall_model(state: State, config: RunnableConfig) -> State:
+        context = context_of(state)
+        messages = await chat.areply(state["messages"], context, config)
+        return {"messages": messages, "context": context.model_dump(exclude_none=True)}
+
+    graph = StateGraph(State, Context, input_schema=Conversation, output_schema=Conversation)
+    graph.add_node("model", RunnableLambda(call_model, acall_model))
+    graph.add_node("tools", ToolNode(held))
+    graph.add_conditional_edges(START, route, ["model", "tools", END])
+    graph.add_conditional_edges("model", route, ["model", "tools", END])
+    graph.add_edge("tools", "model")
+    return graph.compile(checkpointer, name="agent")

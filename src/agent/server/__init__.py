@@ -1,0 +1,1 @@
+"""What runs on a LangGraph server: auth, the door, the waker, routes and pages."""

@@ -1,0 +1,42 @@
+"""What the agent can do: the sample tools, the user's own, and those of MCP servers."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from langchain_core.tools import BaseTool
+
+from agent.errors import SetupError
+from agent.settings import Settings
+from agent.tools.cities import lookup_city_info
+from agent.tools.conversations import delete_conversation
+from agent.tools.custom import import_tools
+from agent.tools.mail import send_email
+from agent.tools.orders import lookup_order, refund_order
+from agent.tools.posts import publish_post
+from agent.tools.questions import ask_human
+from agent.tools.users import delete_user, lookup_user, update_user_info
+
+SAMPLES: tuple[BaseTool, ...] = (
+    lookup_city_info,
+    lookup_user,
+    lookup_order,
+    send_email,
+    update_user_info,
+    publish_post,
+    refund_order,
+    delete_conversation,
+    delete_user,
+)
+
+
+def configured_tools(settings: Settings) -> list[BaseTool]:
+    tools = [*(SAMPLES if settings.sample_tools else ()), ask_human, *import_tools(settings.tools)]
+    refuse_clashes(tools)
+    return tools
+
+
+def refuse_clashes(tools: Sequence[BaseTool]) -> None:
+    if clashes := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+        samples = {tool.name for tool in SAMPLES}.intersection(clashes)
+        hint = ", or leave the sample tools out with SIGNOFF_SAMPLE_TOOLS=false" if samples else ""
+        raise SetupError(f"More than one tool is named {', '.join(clashes)}. Rename one{hint}.")

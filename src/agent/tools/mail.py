@@ -1,0 +1,115 @@
+import asyncio
+import os
+import re
+import ssl
+from contextlib import suppress
+from email import policy
+from email.message import EmailMessage
+from email.utils import formatdate, parseaddr
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import unquote, urlsplit
+
+import aiosmtplib
+from email_validator import validate_email
+from langchain_core.tools import tool
+from pydantic import AfterValidator, Field
+
+from agent.approvals.execution import current_call
+from agent.approvals.gate import gated
+from agent.errors import OutcomeUnknown
+from agent.settings import load_settings
+
+SMTP_TIMEOUT = 60
+_ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?.*\?=", re.IGNORECASE)
+
+
+def check_header(text: str) -> str:
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029]", text):
+        raise ValueError("must not hold a line break or a control character")
+    if _ENCODED_WORD.search(text):  # a mail program would show other text than the reviewer saw
+        raise ValueError("must be plain text, not a MIME encoded word")
+    return text
+
+
+def check_address(text: str) -> str:
+    return validate_email(
+        check_header(text).strip(), check_deliverability=False, test_environment=True
+    ).normalized
+
+
+@gated(summary="Send “{subject}” to {to}")
+@tool
+def send_email(
+    to: Annotated[str, Field(max_length=320), AfterValidator(check_address)],
+    subject: Annotated[str, Field(max_length=998), AfterValidator(check_header)],
+    body: str,
+) -> str:
+    """Send a plain-text email to one address."""
+    settings, request_id = load_settings(), current_call().request_id
+    address = validate_email(to, check_deliverability=False, test_environment=True)
+    message = EmailMessage(policy.SMTP.clone(cte_type="7bit", utf8=address.ascii_email is None))
+    message["From"] = settings.mail_from
+    message["To"] = address.ascii_email or to
+    message["Subject"] = subject
+    message["Date"] = formatdate(localtime=True)
+    message["Message-ID"] = f"<{request_id}@signoff>"
+    message.set_content(body)
+    if settings.smtp_url is None:
+        _save(message, settings.data_dir / "outbox" / f"{request_id}.eml")
+        return f"Sent “{subject}” to {to}. It is in the outbox as {request_id}.eml."
+    asyncio.run(_deliver(message, settings.smtp_url.get_secret_value()))
+    return f"Sent “{subject}” to {to}."
+
+
+def _save(message: EmailMessage, path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
+    draft = path.parent.with_name(f"{path.name}.draft")  # the outbox never holds half a mail
+    with draft.open("wb") as file:
+        file.write(message.as_bytes())
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+async def connect(url: str) -> aiosmtplib.SMTP:
+    """Connect and log in. STARTTLS is used when offered, and required when there is a password."""
+    parts = urlsplit(url)
+    implicit = parts.scheme == "smtps"
+    client = aiosmtplib.SMTP(
+        hostname=parts.hostname,
+        port=parts.port or (465 if implicit else 587),
+        username=parts.username and unquote(parts.username),
+        password=parts.password and unquote(parts.password),
+        use_tls=implicit,
+        start_tls=False if implicit else True if parts.username or parts.password else None,
+        tls_context=ssl.create_default_context(),
+        timeout=SMTP_TIMEOUT,
+    )
+    try:
+        await client.connect()
+    except (aiosmtplib.SMTPException, OSError) as error:
+        client.close()
+        raise ConnectionError(f"The mail server in SIGNOFF_SMTP_URL cannot be used: {error}") from None
+    return client
+
+
+async def _deliver(message: EmailMessage, url: str) -> None:
+    client = await connect(url)
+    try:
+        sender, recipient = parseaddr(message["From"])[1], str(message["To"])
+        encoding = "ascii" if (sender + recipient).isascii() else "utf-8"
+        await client.mail(sender, options=["SMTPUTF8"] if encoding == "utf-8" else [], encoding=encoding)
+        await client.rcpt(recipient, encoding=encoding)
+        try:
+            await client.data(message.as_bytes())
+        except (aiosmtplib.SMTPException, OSError) as error:
+            if isinstance(error, aiosmtplib.SMTPResponseException) and error.code >= 400:
+                raise  # the server said no, so nothing was sent
+            raise OutcomeUnknown(
+                "The mail server's connection ended after the mail was handed over."
+            ) from None
+        with suppress(aiosmtplib.SMTPException, OSError):
+            await client.quit(timeout=2)
+    finally:
+        client.close()

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+
+from tests.postgres import Postgres
+from tests.support import OFFLINE, SETTINGS, Server
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own folder, and none of the developer's settings."""
+    for key in [key for key in os.environ if key.startswith(SETTINGS)]:
+        monkeypatch.delenv(key)
+    for key, value in OFFLINE.items():
+        monkeypatch.setenv(key, value)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def policy(tmp_path, monkeypatch):
+    """Call it with TOML text to set the policy for graphs and ledgers made afterwards."""
+
+    def use(text):
+        (tmp_path / "policy.toml").write_text(text, encoding="utf-8")
+        monkeypatch.setenv("SIGNOFF_POLICY", str(tmp_path / "policy.toml"))
+
+    return use
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as instance:
+        yield instance
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.system)])
+def database(request, monkeypatch):
+    """Runs the test on each database. Returns the settings for it, which are also in the environment."""
+    if request.param == "sqlite":
+        return {}
+    url = request.getfixturevalue("postgres").new_database()
+    monkeypatch.setenv("SIGNOFF_DATABASE_URL", url)
+    return {"SIGNOFF_DATABASE_URL": url}
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One `langgraph dev` with every default, shared by the tests that do not kill it."""
+    with Server(tmp_path_factory.mktemp("server")) as running:
+        yield running
