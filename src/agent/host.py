@@ -44,7 +44,7 @@ def check_server(settings: Settings) -> None:
     if not on_aegra():
         return
     unsafe = {
-        "SIGNOFF_DATABASE_URL must name PostgreSQL, because its processes share the ledger": not settings.database_url,
+        "SIGNOFF_DATABASE_URL must be set, because processes share the ledger": not settings.database_url,
         "SIGNOFF_AUTH must be tokens": settings.auth != "tokens",
         "FF_V2_EVENT_STREAMING must be false, because its commands route skips the auth handlers": (
             os.environ.get("FF_V2_EVENT_STREAMING", "").strip().lower() not in ("false", "0")
@@ -65,7 +65,7 @@ def queues_runs() -> bool:
 
 
 class NewRun:
-    """What a `create_run` auth handler sees. Aegra passes a flat copy, so changes hold only on the dev server."""
+    """What a `create_run` auth handler sees. Aegra passes a flat copy, and drops changes to it."""
 
     def __init__(self, value: Json) -> None:
         self._fields: Json = value.get("kwargs") or value
@@ -185,7 +185,7 @@ class Host:
 
     async def say(self, thread_id: str, prompt: str, context: Json) -> None:
         """Send a user's message, and return when the run pauses or ends."""
-        message = {"messages": [{"role": "user", "content": prompt}]}
+        message: Json = {"messages": [{"role": "user", "content": prompt}]}
         # Streamed, because Aegra's `runs.wait` polls every 2 s.
         parts = self._api.runs.stream(
             thread_id,

@@ -48,12 +48,14 @@ class OfflineModel(BaseChatModel):
         reply = self._reply(messages)
         step = max(12, len(reply.text) // _MAX_CHUNKS)
         for start in range(0, len(reply.text), step):
-            yield ChatGenerationChunk(message=AIMessageChunk(reply.text[start : start + step]))
+            yield ChatGenerationChunk(message=AIMessageChunk(content=reply.text[start : start + step]))
         calls = [
             tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
             for index, call in enumerate(reply.tool_calls)
         ]
-        yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=calls, chunk_position="last"))
+        yield ChatGenerationChunk(
+            message=AIMessageChunk(content="", tool_call_chunks=calls, chunk_position="last")
+        )
 
     async def _astream(
         self, messages: list[BaseMessage], *args: Any, **kwargs: Any

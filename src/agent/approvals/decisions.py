@@ -37,9 +37,9 @@ def _fold(value: Any, request: Request) -> Decision:
             return Decision(type=_WORDS[_word(value)])
         case [{"type": str()} as one]:
             return _from_inbox(one, request)
-        case {"decisions": [{"type": _} as one], **rest}:
-            _only(rest, "revision")
-            return _from_typed({**one, **rest}, request)
+        case {"decisions": [{"type": _} as one]}:
+            _only(value, "decisions", "revision")
+            return _from_typed({"revision": value.get("revision"), **one}, request)
         case {"decisions": list()}:
             raise Invalid("An interrupt holds one call, so it takes exactly one decision.")
         case {"type": _} if not ("type" in request.args and "action" in value):

@@ -152,7 +152,7 @@ def _with_edit_note(output: Any, request: Request) -> Any:
             return output.model_copy(update={"content": f"{text}\n\n{note}"})
         case ToolMessage(content=list(blocks)) if output.tool_call_id == request.tool_call_id:
             return output.model_copy(update={"content": [*blocks, {"type": "text", "text": note}]})
-        case Command(update={"messages": list(messages)} as update):
+        case Command(update=dict({"messages": list(messages)}) as update):
             noted = [_with_edit_note(m, request) if isinstance(m, ToolMessage) else m for m in messages]
             return replace(output, update={**update, "messages": noted})
         case [ToolMessage() | Command(), *_]:

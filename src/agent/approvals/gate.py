@@ -65,7 +65,7 @@ class GatedTool(BaseTool):
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         if isinstance(self.inner, StructuredTool) and self.inner.coroutine is None:
-            # One thread from claim to result: cancelling the run cannot come between the effect and its record.
+            # One thread from claim to result: a cancelled run cannot part the effect from its record.
             return await asyncio.to_thread(self.invoke, input, config, **kwargs)
         ledger, request, outcome = await asyncio.to_thread(self._admit, input, ensure_config(config))
         if request is None:

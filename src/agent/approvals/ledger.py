@@ -76,7 +76,8 @@ class Ledger:
         """The id of the thread's newest request that a person was asked about."""
         query = select(requests.c.id).where(requests.c.thread_id == thread_id, requests.c.lane.is_not(None))
         with self.db.read() as connection:
-            return connection.scalar(query.order_by(requests.c.seq.desc()).limit(1))
+            latest: str | None = connection.scalar(query.order_by(requests.c.seq.desc()).limit(1))
+        return latest
 
     def open(self, request: Request, claim: str) -> Request:
         """Store a new request under its verdict, or return the one that has its id."""

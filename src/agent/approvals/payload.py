@@ -101,7 +101,8 @@ def edit_note(request: Request) -> str:
     if not changed:
         return ""
     return (
-        f"A reviewer edited this call before approving it, and changed: {json.dumps(changed, ensure_ascii=False)}. "
+        "A reviewer edited this call before approving it, and changed: "
+        f"{json.dumps(changed, ensure_ascii=False)}. "
         "The edit is final; do not call the tool again with your own version."
     )
 

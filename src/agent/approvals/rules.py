@@ -129,7 +129,7 @@ def check_answerable(request: Request, person: Person, revision: int | None) -> 
         raise Conflict(f"This request is no longer pending: it is {request.status}{who}.")
     if revision is not None and revision != request.revision:
         raise Conflict(
-            f"You answered revision {revision}, but the request is at revision {request.revision}. Look again."
+            f"You answered revision {revision}, but it is at revision {request.revision} now. Look again."
         )
 
 

@@ -12,7 +12,8 @@ from agent.db import Database
 LEASE_SECONDS = 10.0
 _UNSAVED_SECONDS = 60  # the dev server saves its thread rows only every 10 s
 _UPSERT = text(
-    "INSERT INTO signoff_threads (id, owner, graph_id, wake_at, touched_at) VALUES (:id, :owner, :graph, :wake, :at)"
+    "INSERT INTO signoff_threads (id, owner, graph_id, wake_at, touched_at)"
+    " VALUES (:id, :owner, :graph, :wake, :at)"
     " ON CONFLICT (id) DO UPDATE SET wake_at = :wake, touched_at = :at"
 )
 
@@ -42,7 +43,8 @@ class Wakeups:
 
     def owner(self, thread_id: str) -> str | None:
         with self._db.read() as connection:
-            return connection.scalar(select(threads.c.owner).where(threads.c.id == thread_id))
+            owner: str | None = connection.scalar(select(threads.c.owner).where(threads.c.id == thread_id))
+        return owner
 
     def nudge(self, thread_id: str) -> None:
         """Look at a thread shortly, because someone is about to change or delete it."""

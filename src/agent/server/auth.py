@@ -50,7 +50,7 @@ def _person(ctx: Auth.types.AuthContext) -> Person:
 
 
 def _own(ctx: Auth.types.AuthContext, value: Any = None) -> Auth.types.FilterType:
-    """Limit an action to the caller's own things, and stamp what it writes, so that no owner can be forged."""
+    """Limit an action to the caller's own things, and stamp what it writes, so no owner is forged."""
     owner = {"owner": ctx.user.identity}
     if value is not None:
         if value.get("metadata") is None:

@@ -59,7 +59,7 @@ def _refundable(connection: Connection, order_id: str, cents: int) -> Row[Any]:
 
 
 def assess(args: dict[str, Any]) -> dict[str, Any]:
-    """A sample score: up to 60 for the amount, 30 for its share of the order, and 10 for an earlier refund."""
+    """A sample score: up to 60 for the amount, 30 for its share of the order, 10 for an earlier refund."""
     cents = int(Decimal(args["amount"]) / CENT)
     with database().read() as connection:
         order = _refundable(connection, args["order_id"], cents)
