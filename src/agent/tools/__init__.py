@@ -11,6 +11,7 @@ from agent.tools.cities import lookup_city_info
 from agent.tools.conversations import delete_conversation
 from agent.tools.custom import import_tools
 from agent.tools.mail import send_email
+from agent.tools.mcp import mcp_tools
 from agent.tools.orders import lookup_order, refund_order
 from agent.tools.posts import publish_post
 from agent.tools.questions import ask_human
@@ -30,7 +31,10 @@ SAMPLES: tuple[BaseTool, ...] = (
 
 
 def configured_tools(settings: Settings) -> list[BaseTool]:
-    tools = [*(SAMPLES if settings.sample_tools else ()), ask_human, *import_tools(settings.tools)]
+    packaged = [*(SAMPLES if settings.sample_tools else ()), ask_human]
+    # A user's module may import a packaged tool, which is then the same tool and no clash.
+    own = [tool for tool in import_tools(settings.tools) if not any(tool is other for other in packaged)]
+    tools = [*packaged, *own, *mcp_tools(settings)]
     refuse_clashes(tools)
     return tools
 
@@ -39,4 +43,7 @@ def refuse_clashes(tools: Sequence[BaseTool]) -> None:
     if clashes := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
         samples = {tool.name for tool in SAMPLES}.intersection(clashes)
         hint = ", or leave the sample tools out with SIGNOFF_SAMPLE_TOOLS=false" if samples else ""
+        servers = {(tool.metadata or {}).get("mcp_server") for tool in tools if tool.name in clashes}
+        if named := " or ".join(sorted(filter(None, servers))):
+            hint += f', or list it under "disabledTools" of the MCP server {named}'
         raise SetupError(f"More than one tool is named {', '.join(clashes)}. Rename one{hint}.")

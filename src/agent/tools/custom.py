@@ -14,16 +14,17 @@ from agent.errors import SetupError
 
 
 def import_tools(setting: str) -> list[BaseTool]:
-    """Every LangChain tool at the top level of each module, alone or in a list."""
+    """Every LangChain tool at the top level of each module, alone or in a list. `__all__` narrows them."""
     found: dict[int, BaseTool] = {}
     for source in filter(None, (part.strip() for part in setting.split(","))):
         try:
             module = _import(source)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise SetupError(
                 f"SIGNOFF_TOOLS: cannot import {source}: {type(error).__name__}: {error}"
             ) from error
-        values = [value for name, value in vars(module).items() if not name.startswith("_")]
+        public = getattr(module, "__all__", [name for name in vars(module) if not name.startswith("_")])
+        values = [getattr(module, name, None) for name in public]
         items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
         tools = {id(item): item for item in items if isinstance(item, BaseTool)}
         if not tools:
@@ -43,6 +44,10 @@ def _import(source: str) -> ModuleType:
         sys.path.append(folder)
     if not is_file:
         return importlib.import_module(source)
+    # Under its own name if that is free, so that a neighbour which imports it does not run it again.
+    known = importlib.util.find_spec(path.stem) if path.stem.isidentifier() else None
+    if known and known.origin == str(path):
+        return importlib.import_module(path.stem)
     name = f"signoff_tools_{digest(str(path))}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
