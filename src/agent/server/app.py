@@ -12,15 +12,15 @@ from starlette.exceptions import HTTPException
 
 from agent import host
 from agent.errors import Invalid, SignoffError
-from agent.server import health, routes
+from agent.host import aegra
+from agent.server import door, health, routes
+from agent.server.auth import auth
 from agent.server.guard import Guard
 from agent.server.services import ledger
 from agent.server.waker import Waker
-from agent.settings import load_settings
 
 
 def _prepare() -> None:
-    host.check_server(load_settings())
     ledger().notices.check()
     if host.needs_recovery():
         ledger().wakeups.recover()
@@ -42,7 +42,8 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(title="Signoff", lifespan=lifespan)
-app.add_middleware(Guard)
+aegra.adapt(app, auth, door.admit_request)
+app.add_middleware(Guard)  # added last, so it comes first
 app.include_router(routes.router)
 app.include_router(health.router)
 

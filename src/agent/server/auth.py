@@ -11,6 +11,7 @@ from agent import host
 from agent.approvals.place import SERVED
 from agent.approvals.request import Person
 from agent.errors import Forbidden, SignoffError, Unauthenticated
+from agent.host import aegra
 from agent.server import door
 from agent.server.identity import identify
 from agent.server.services import ledger
@@ -105,6 +106,7 @@ async def delete_thread(ctx: Auth.types.AuthContext, value: Any) -> Auth.types.F
 
 @auth.on.threads.create_run
 async def create_run(ctx: Auth.types.AuthContext, value: Any) -> Auth.types.FilterType:
-    with _as_http():
-        await door.admit(_person(ctx), host.NewRun(value), internal=_INTERNAL in ctx.permissions)
+    if not aegra.admitted():
+        with _as_http():
+            await door.admit(_person(ctx), host.NewRun(value), internal=_INTERNAL in ctx.permissions)
     return _own(ctx, value)

@@ -4,12 +4,15 @@ import asyncio
 import re
 from typing import Any
 
+from starlette.types import Scope
+
 from agent import host
 from agent.approvals import rules
 from agent.approvals.ledger import Answer
 from agent.approvals.request import Person
 from agent.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
 from agent.host import Host, NewRun, ThreadState
+from agent.server.identity import Caller
 from agent.server.services import ledger
 
 _GRACE = 2.0  # seconds that the waker leaves for the caller's own run to start
@@ -26,12 +29,17 @@ async def admit(person: Person, run: NewRun, *, internal: bool) -> None:
     resume = (run.command or {}).get("resume")
     if resume is not None and internal:
         return
-    if run.thread_id and not internal and not host.queues_runs():
-        await _take_turn(person, run.thread_id)
     if resume is not None:
         await _record(person, run, resume)
     elif run.thread_id and not internal:
         await asyncio.to_thread(ledger().wakeups.nudge, run.thread_id)
+
+
+async def admit_request(scope: Scope, run: NewRun) -> str:
+    """The door for a server that needs it in front of its routes. Returns the caller's name."""
+    caller: Caller = scope["signoff.caller"]  # put there by the guard
+    await admit(caller.person, run, internal=caller.internal)
+    return caller.person.name
 
 
 async def check_claim(name: str, thread_id: Any, resuming: Person | None = None) -> None:
@@ -48,21 +56,6 @@ async def check_claim(name: str, thread_id: Any, resuming: Person | None = None)
                 await asyncio.to_thread(ledger().refused, request.id, resuming, "resume", refusal)
                 raise refusal
     raise NotFound("There is no such thread, or it is not yours.")
-
-
-async def _take_turn(person: Person, thread_id: str) -> None:
-    """Stand in for a server that lets runs overlap: wait for the thread's lease, and for its run to end."""
-    api = Host(person.name)
-    for _ in range(300):
-        thread = await api.thread(thread_id)
-        if thread is None:
-            return
-        if not await api.busy(thread) and await asyncio.to_thread(ledger().wakeups.hold, thread_id, 1.0):
-            thread = await api.thread(thread_id)
-            if thread is None or not await api.busy(thread):
-                return
-        await asyncio.sleep(0.05)
-    raise Conflict("The thread is still running. Try again when it has paused.")
 
 
 async def _record(person: Person, run: NewRun, resume: Any) -> None:

@@ -1,9 +1,9 @@
-"""The one module that calls the LangGraph server's API, and knows how `langgraph dev` and Aegra differ."""
+"""The one package that calls the LangGraph server's API, and knows how `langgraph dev` and Aegra differ."""
 
 import asyncio
-import os
 import secrets
 import sys
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
@@ -13,8 +13,7 @@ from uuid import uuid4
 import httpx
 from langgraph_sdk.client import LangGraphClient
 
-from agent.errors import NotFound, SetupError, SignoffError
-from agent.settings import Settings
+from agent.errors import NotFound, SignoffError
 
 Json = dict[str, Any]
 
@@ -22,11 +21,13 @@ GRAPH_ID = "agent"
 WAKE = {"signoff": "wake"}  # a resume value that decides nothing: the gate reads the ledger
 _SECRET = secrets.token_urlsafe(32)  # made at start, and only ever sent inside this process
 _server: tuple[Any, asyncio.AbstractEventLoop] | None = None
+_attached = threading.Event()
 
 
 def attach(app: Any) -> None:
     global _server
     _server = (app, asyncio.get_running_loop())
+    _attached.set()
 
 
 def acting_for(token: str) -> str | None:
@@ -36,22 +37,7 @@ def acting_for(token: str) -> str | None:
 
 
 def on_aegra() -> bool:
-    return "aegra_api.main" in sys.modules
-
-
-def check_server(settings: Settings) -> None:
-    """Refuse the settings under which Aegra cannot keep the promises."""
-    if not on_aegra():
-        return
-    unsafe = {
-        "SIGNOFF_DATABASE_URL must be set, because processes share the ledger": not settings.database_url,
-        "SIGNOFF_AUTH must be tokens": settings.auth != "tokens",
-        "FF_V2_EVENT_STREAMING must be false, because its commands route skips the auth handlers": (
-            os.environ.get("FF_V2_EVENT_STREAMING", "").strip().lower() not in ("false", "0")
-        ),
-    }
-    if problems := [problem for problem, found in unsafe.items() if found]:
-        raise SetupError(f"On Aegra, {'; '.join(problems)}.")
+    return "aegra_api" in sys.modules
 
 
 def needs_recovery() -> bool:
@@ -59,13 +45,8 @@ def needs_recovery() -> bool:
     return not on_aegra()
 
 
-def queues_runs() -> bool:
-    """Aegra ignores `multitask_strategy`, and runs that overlap on one thread stall it."""
-    return not on_aegra()
-
-
 class NewRun:
-    """What a `create_run` auth handler sees. Aegra passes a flat copy, and drops changes to it."""
+    """A run about to start: what the dev server gives `create_run`, or on Aegra the request's body."""
 
     def __init__(self, value: Json) -> None:
         self._fields: Json = value.get("kwargs") or value
@@ -81,6 +62,7 @@ class NewRun:
 
     def resume_with(self, values: Json) -> None:
         self._fields["command"] = {"resume": values}
+        self.rejects_when_busy = False  # its decisions are stored, so it is too late to refuse it
 
     def make_durable(self) -> None:
         # The call must be on disk before its request opens, or a crash leaves a request without a thread.
@@ -117,6 +99,8 @@ class Host:
     """The server's API, called in-process as a thread's owner, so that every auth handler applies."""
 
     def __init__(self, owner: str) -> None:
+        if on_aegra():
+            _attached.wait(60)  # its workers run tools before the app has started
         if _server is None:
             raise SignoffError("This works only on a server, and the graph is running in-process.")
         # Aegra has no in-process `get_client()`, and on the dev server that client skips auth.
@@ -174,11 +158,8 @@ class Host:
     async def wake(self, thread: Json, graph_id: str, state: ThreadState, interrupt_ids: list[str]) -> None:
         """Start a run that re-enters these interrupts, or with none, goes on from the last checkpoint."""
         how: Mapping[str, Any] = {}
-        # Aegra refuses a resume unless the row says interrupted, and a run that names nothing to start from.
-        if interrupt_ids and (thread["status"] == "interrupted" or not on_aegra()):
+        if interrupt_ids:
             how = {"command": {"resume": dict.fromkeys(interrupt_ids, WAKE)}}
-        elif on_aegra():
-            how = {"checkpoint": {"checkpoint_ns": ""}}
         await self._api.runs.create(
             thread["thread_id"], graph_id, multitask_strategy="reject", durability="sync", **how
         )
