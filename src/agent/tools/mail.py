@@ -63,7 +63,7 @@ def send_email(
 
 
 def _save(message: EmailMessage, path: Path) -> None:
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)  # on PostgreSQL nothing else makes the data folder
     draft = path.parent.with_name(f"{path.name}.draft")  # the outbox never holds half a mail
     with draft.open("wb") as file:
         file.write(message.as_bytes())
