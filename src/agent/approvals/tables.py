@@ -24,6 +24,7 @@ threads = _table(
     lease_until=Double,
     recovering=Boolean,
 )
+deletions = _table("deletions", "thread_id", "owner", at=Double)
 notices = _table("notices", "target", "title", "body", "attempts", seq=BigInteger, due_at=Double)
 audit = _table("audit", "at", "request_id", "event", "actor", "data", "hash", seq=BigInteger)
 accounts = _table("accounts", "name", "token_hash", roles=JSON)

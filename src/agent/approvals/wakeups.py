@@ -3,14 +3,15 @@
 import time
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, func, or_, select, text, update
+from sqlalchemy import Connection, delete, func, insert, or_, select, text, update
 
 from agent.approvals.request import OPEN, Request
-from agent.approvals.tables import requests, threads
+from agent.approvals.tables import deletions, requests, threads
 from agent.db import Database
 
 LEASE_SECONDS = 10.0
 _UNSAVED_SECONDS = 60  # the dev server saves its thread rows only every 10 s
+_DELETIONS_KEPT = 86400
 _UPSERT = text(
     "INSERT INTO signoff_threads (id, owner, graph_id, wake_at, touched_at)"
     " VALUES (:id, :owner, :graph, :wake, :at)"
@@ -28,6 +29,13 @@ class Wakeup:
     lease_until: float
     attempts: int
     recovering: bool
+
+
+@dataclass(frozen=True)
+class Deletion:
+    thread_id: str
+    owner: str
+    at: float
 
 
 def schedule(connection: Connection, request: Request, delay: float) -> None:
@@ -54,6 +62,19 @@ class Wakeups:
                 connection.execute(
                     update(threads).where(threads.c.id == thread_id).values(wake_at=at + 1, touched_at=at)
                 )
+
+    def deleted(self, thread_id: str, owner: str) -> None:
+        """Remember a deletion until the server has surely saved it, and look at the thread now."""
+        at = time.time()
+        with self._db.write() as connection:
+            connection.execute(delete(deletions).where(deletions.c.at < at - _DELETIONS_KEPT))
+            connection.execute(insert(deletions).values(thread_id=thread_id, owner=owner, at=at))
+            look = update(threads).where(threads.c.id == thread_id)
+            connection.execute(look.values(wake_at=at, touched_at=at, recovering=False))
+
+    def deletions(self) -> list[Deletion]:
+        with self._db.read() as connection:
+            return [Deletion(**row._asdict()) for row in connection.execute(select(deletions))]
 
     def recover(self) -> None:
         """After a restart: every thread whose row the server may have lost."""
@@ -98,10 +119,13 @@ class Wakeups:
 
     def release(self, wakeup: Wakeup, *, again_in: float | None, attempts: int, recovering: bool) -> None:
         mine = update(threads).where(threads.c.id == wakeup.id, threads.c.lease_until == wakeup.lease_until)
-        wake_at = None if again_in is None else time.time() + again_in
+        at = time.time()
+        wake_at = None if again_in is None else at + again_in
+        # Until a thread is at rest its row is changing, and the next crash may lose that too.
+        times = {"wake_at": wake_at, "touched_at": wakeup.touched_at if wake_at is None else at}
         with self._db.write() as connection:
             # A change that came in meanwhile has set its own time, and keeps it.
-            connection.execute(mine.where(threads.c.touched_at == wakeup.touched_at).values(wake_at=wake_at))
+            connection.execute(mine.where(threads.c.touched_at == wakeup.touched_at).values(times))
             connection.execute(mine.values(lease_until=0, attempts=attempts, recovering=recovering))
 
     def forget(self, thread_id: str) -> None:

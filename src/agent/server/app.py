@@ -15,6 +15,7 @@ from agent.errors import Invalid, SignoffError
 from agent.host import aegra
 from agent.server import door, health, routes
 from agent.server.auth import auth
+from agent.server.deletions import Deletions
 from agent.server.guard import Guard
 from agent.server.services import ledger
 from agent.server.waker import Waker
@@ -43,6 +44,7 @@ async def lifespan(app: FastAPI) -> AsyncIterator[None]:
 
 app = FastAPI(title="Signoff", lifespan=lifespan)
 aegra.adapt(app, auth, door.admit_request)
+app.add_middleware(Deletions)
 app.add_middleware(Guard)  # added last, so it comes first
 app.include_router(routes.router)
 app.include_router(health.router)

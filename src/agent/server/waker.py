@@ -13,6 +13,7 @@ from agent.approvals.request import Request
 from agent.approvals.wakeups import LEASE_SECONDS, Wakeup
 from agent.errors import Unavailable
 from agent.host import Host, ThreadState
+from agent.server.deletions import repeat_lost_deletions
 from agent.server.door import request_shown
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ class Waker:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._down_at = float("-inf")
+        self._deletions_checked = not host.needs_recovery()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -60,6 +62,9 @@ class Waker:
         return lambda: asyncio.to_thread(self._ledger.notices.send_next, target)
 
     async def _wake_due(self) -> bool:
+        if not self._deletions_checked:
+            await repeat_lost_deletions()
+            self._deletions_checked = True
         due = await asyncio.to_thread(self._ledger.wakeups.take_due, BATCH)
         await asyncio.gather(*map(self._attend, due))
         return len(due) == BATCH
