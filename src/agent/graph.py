@@ -1,7 +1,7 @@
 """The agent: model -> one task per tool call -> model."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
@@ -12,6 +12,7 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import get_runtime
 from langgraph.types import Checkpointer, Send
+from typing_extensions import TypedDict  # on 3.11, pydantic gives Studio no schema for typing's own
 
 from agent.approvals.gate import gated
 from agent.approvals.ledger import Ledger

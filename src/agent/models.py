@@ -1,17 +1,17 @@
 """Chooses the model from the settings, calls it, and explains its failures."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
-from pydantic import SecretStr
+from pydantic import SecretStr, ValidationError
 
 from agent.context import SYSTEM_PROMPT, Context
 from agent.errors import SignoffError
@@ -56,8 +56,10 @@ class Model:
         if out_of_turns(history):
             return [AIMessage(_STOPPED)]
         streamed = _StreamedArguments()
-        with self._explaining(context):
+        try:
             reply = self._chat.invoke(**self._call(history, context, config, streamed))
+        except Exception as error:
+            reply = self._after(error, context)
         return tidy(reply, history, streamed.by_id())
 
     async def areply(
@@ -66,8 +68,10 @@ class Model:
         if out_of_turns(history):
             return [AIMessage(_STOPPED)]
         streamed = _StreamedArguments()
-        with self._explaining(context):
+        try:
             reply = await self._chat.ainvoke(**self._call(history, context, config, streamed))
+        except Exception as error:
+            reply = self._after(error, context)
         return tidy(reply, history, streamed.by_id())
 
     def _call(
@@ -83,15 +87,14 @@ class Model:
             **({"model": context.model} if context.model and self._endpoint else {}),
         }
 
-    @contextmanager
-    def _explaining(self, context: Context) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if self._endpoint is None:
-                raise
-            # Not chained: a provider's own text may quote the key.
-            raise SignoffError(_explain(error, self._endpoint, context)) from None
+    def _after(self, error: Exception, context: Context) -> AIMessage:
+        if isinstance(error, ValidationError) and error.errors()[0]["loc"][:1] == ("tool_calls",):
+            # LangChain raises, and drops the reply, when a call's arguments are JSON but not an object.
+            return AIMessage("", invalid_tool_calls=[invalid_tool_call()])
+        if self._endpoint is None:
+            raise error
+        # Not chained: a provider's own text may quote the key.
+        raise SignoffError(_explain(error, self._endpoint, context)) from None
 
 
 def _connect(where: Endpoint, settings: Settings) -> BaseChatModel:
