@@ -13,7 +13,8 @@ from langchain_core.tools import BaseTool, InjectedToolArg
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_function
 from langgraph.prebuilt import ToolRuntime
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, create_model
+from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 from referencing import Registry
 from referencing.exceptions import Unresolvable
@@ -74,6 +75,8 @@ class Signature:
         }
         self.injected = {name: hint for name, hint in hints.items() if _is_injected(hint)}
         self._model: type[BaseModel] | None = None
+        self._fields: dict[str, FieldInfo] = {}  # by the name that a call uses
+        self._called: dict[str, str] = {}  # that name, by the one that pydantic writes
         if isinstance(tool.args_schema, dict):
             self.schema: Args = tool.args_schema
         elif issubclass(declared, BaseModel) and (tool.args_schema or function is None):
@@ -83,6 +86,9 @@ class Signature:
             self.schema = self._model.model_json_schema()
             for name in hidden:
                 del self.schema["properties"][name]
+            for name, field in self._model.model_fields.items():
+                self._called[field.serialization_alias or name] = called = _input_name(name, field)
+                self._fields[called] = field
         else:
             self.schema = convert_to_openai_function(tool)["parameters"]
 
@@ -105,7 +111,7 @@ class Signature:
 
     def to_run(self, args: Args) -> Args:
         """Leave out a None that is the default: `text: str = None` has it, but does not accept it."""
-        fields = self._model.model_fields if self._model else {}
+        fields = self._fields
         return {
             k: v for k, v in args.items() if not (v is None and k in fields and fields[k].default is None)
         }
@@ -113,18 +119,22 @@ class Signature:
     def _by_model(self, model: type[BaseModel], args: Args) -> tuple[Args, Args]:
         try:
             parsed = model.model_validate(self.to_run(args))
-            canonical = parsed.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False)
+            canonical = self._dump(parsed, mode="json", round_trip=True)
             again = model.model_validate(self.to_run(canonical))
         except ValidationError as error:
             _refuse(
                 (".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in error.errors()
             )
             raise
-        values = parsed.model_dump(by_alias=True, warnings=False)
+        values = self._dump(parsed)
         # The tool validates once more when it runs. That must not turn what was approved into something else.
-        if again.model_dump(by_alias=True, warnings=False) != values:
+        if self._dump(again) != values:
             raise Invalid("The tool's schema changes these arguments each time that it validates them.")
         return canonical, to_jsonable_python(_numbers(values), fallback=str)
+
+    def _dump(self, parsed: BaseModel, **options: Any) -> Args:
+        dumped = parsed.model_dump(by_alias=True, warnings=False, **options)
+        return {self._called.get(key, key): value for key, value in dumped.items()}
 
     def _by_json_schema(self, args: Args) -> Args:
         properties = self.schema.get("properties", {})
@@ -143,6 +153,12 @@ def _refuse(problems: Iterable[tuple[str, str]]) -> None:
     if fields := {key[:100]: problem for key, problem in list(problems)[:20]}:
         causes = "; ".join(f"{key}: {problem}" if key else problem for key, problem in fields.items())
         raise Invalid(f"Invalid arguments. {causes}", fields)
+
+
+def _input_name(name: str, field: FieldInfo) -> str:
+    alias = field.validation_alias
+    choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+    return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
 def _is_injected(hint: Any) -> bool:

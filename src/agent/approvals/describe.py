@@ -18,17 +18,17 @@ class Describer:
     def __init__(self, tool: BaseTool, preview: Preview | None, summary: str | None) -> None:
         self.name = tool.name
         self.signature = Signature(tool)
-        self._preview = preview
-        self._summary = summary
+        self.preview = preview
+        self.summary = summary
 
     def describe(self, raw: Args) -> Call:
         """Raises `Invalid` for a call that nobody should be asked about."""
         try:
             args, policy_args = self.signature.validate(raw)
-            facts = dict(self._preview(json.loads(json.dumps(args)))) if self._preview else {}
+            facts = dict(self.preview(json.loads(json.dumps(args)))) if self.preview else {}
             facts = to_jsonable_python(facts, fallback=str)
             check_limits(facts, "The preview")
-            description = self._summary.format_map(args) if self._summary else f"Run {self.name}"
+            description = self.summary.format_map(args) if self.summary else f"Run {self.name}"
         except (Invalid, Unavailable):
             raise
         except Exception as error:  # validators and previews are the tool's own code

@@ -12,6 +12,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 _RESULT_CHARS = 20_000  # of a result, in the inbox and on the audit trail; the model gets all of it
 _SERIALIZER = JsonPlusSerializer()
+_HAND_OFF = "hand-off:"  # marks a stored output that was raised, not returned
 _PAUSED_INSIDE = (
     "it paused by itself after it was approved, and resuming would run its first part twice. "
     'Give it effect = "allow" in the policy, and gate the tools that it calls.'
@@ -75,7 +77,10 @@ def running(ledger: Ledger, request: Request) -> Iterator[None]:
 def finish(ledger: Ledger, request: Request, output: Any, error: Exception | None) -> Any:
     """Store the outcome, then return what the graph gets."""
     if isinstance(error, ParentCommand):  # a hand-off from a sub-agent is a result, not a failure
-        _store(ledger, request, status="done", result="It handed over to the parent graph.")
+        # It names the task that it is for, and a fork gives that task a new name.
+        command = error.args[0]
+        stored = _dump(replace(command, graph=None) if command.graph == _task() else command, _HAND_OFF)
+        _store(ledger, request, status="done", result="It handed over to the parent graph.", output=stored)
         raise error
     # Nobody approved a call that the policy allows, so it may pause and start again as any tool does.
     paused = isinstance(error, GraphInterrupt) and not request.decisions
@@ -98,9 +103,22 @@ def finish(ledger: Ledger, request: Request, output: Any, error: Exception | Non
         return _with_edit_note(output, request)
     if isinstance(error, OutcomeUnknown):
         return replay(_store(ledger, request, status="unknown", listed=True, result=_text(str(error))))
+    if isinstance(error, GraphInterrupt):
+        cancel_inside(ledger, request, f"{request.name}, which made this call, cannot wait for it")
     cause = _PAUSED_INSIDE if isinstance(error, GraphInterrupt) else f"{type(error).__name__}: {error}"
     logger.warning("%s failed with %s (request %s).", request.name, type(error).__name__, request.id)
     return replay(_store(ledger, request, status="failed", result=_text(cause)))
+
+
+def cancel_inside(ledger: Ledger, request: Request, reason: str) -> None:
+    """Cancel what a call's own sub-agent asked for, when nothing can resume that call any more."""
+    for other in ledger.of_thread(request.thread_id, ("pending", "approved")):
+        if other.id != request.id and f"{other.task}|".startswith(f"{request.task}|"):
+            ledger.cancel(other.id, reason, ("pending", "approved"))
+
+
+def _task() -> str:
+    return str(get_config()["configurable"].get("checkpoint_ns", ""))
 
 
 def _store(ledger: Ledger, request: Request, **outcome: Any) -> Request:
@@ -115,7 +133,10 @@ def replay(request: Request) -> Any:
     """What the graph gets for a request that has ended."""
     if request.output:
         kind, data = request.output
-        return _with_edit_note(_SERIALIZER.loads_typed((kind, base64.b64decode(data))), request)
+        stored = _SERIALIZER.loads_typed((kind.removeprefix(_HAND_OFF), base64.b64decode(data)))
+        if kind.startswith(_HAND_OFF):
+            raise ParentCommand(replace(stored, graph=stored.graph or _task()))
+        return _with_edit_note(stored, request)
     ok = request.status in ("done", "answered")
     output = reply(request.name, request.tool_call_id, payload.outcome_text(request), ok=ok)
     return _with_edit_note(output, request) if request.attempts else output
@@ -133,12 +154,12 @@ def _text(text: str, limit: int | None = _RESULT_CHARS) -> str:
     return text[:limit].encode(errors="replace").decode()
 
 
-def _dump(output: Any) -> tuple[str, str] | None:
+def _dump(output: Any, mark: str = "") -> tuple[str, str] | None:
     try:
         kind, data = _SERIALIZER.dumps_typed(output)
     except (TypeError, ValueError):  # a replay then gets the result's text
         return None
-    return kind, base64.b64encode(data).decode()
+    return mark + kind, base64.b64encode(data).decode()
 
 
 def _with_edit_note(output: Any, request: Request) -> Any:

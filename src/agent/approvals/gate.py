@@ -9,7 +9,7 @@ from typing import Any, overload
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.tools import tool as as_tool
 from langgraph.prebuilt import ToolRuntime
 from pydantic import Field
@@ -26,6 +26,7 @@ from agent.settings import load_settings
 
 _RUNTIME = "signoff_runtime"
 _SUPERSEDED = "the user sent a new message first"
+_MIDWAY = "the user sent a new message while it was paused. What it did before the pause stays done"
 
 
 class GatedTool(BaseTool):
@@ -39,11 +40,12 @@ class GatedTool(BaseTool):
 
     @property
     def tool_call_schema(self) -> Any:
-        return self.inner.tool_call_schema if self.inner.args_schema else self.describer.signature.schema
+        # The model is offered the schema that the gate enforces. LangChain's own drops aliases.
+        return {**self.describer.signature.schema, "title": self.name, "description": self.description}
 
     @property
     def args(self) -> Args:
-        return self.inner.args
+        return dict(self.describer.signature.schema.get("properties", {}))
 
     def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
         return self.inner.get_input_schema(config)
@@ -55,7 +57,7 @@ class GatedTool(BaseTool):
         output = error = None
         with execution.running(ledger, request):
             try:
-                if isinstance(self.inner, StructuredTool) and self.inner.func is None:
+                if isinstance(self.inner, StructuredTool | Tool) and self.inner.func is None:
                     output = asyncio.run(self.inner.ainvoke(outcome, config, **kwargs))
                 else:
                     output = self.inner.invoke(outcome, config, **kwargs)
@@ -64,7 +66,7 @@ class GatedTool(BaseTool):
             return execution.finish(ledger, request, output, error)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if isinstance(self.inner, StructuredTool) and self.inner.coroutine is None:
+        if _blocks(self.inner):
             # One thread from claim to result: a cancelled run cannot part the effect from its record.
             return await asyncio.to_thread(self.invoke, input, config, **kwargs)
         ledger, request, outcome = await asyncio.to_thread(self._admit, input, ensure_config(config))
@@ -111,7 +113,10 @@ class GatedTool(BaseTool):
         if place.superseded:
             # An approval stands. A call that was only allowed, and paused by itself, has none.
             waiting = ("pending",) if request.decisions or request.idempotent else ("pending", "approved")
-            request = ledger.cancel(request.id, _SUPERSEDED, waiting)
+            midway = request.status == "approved" and not request.decisions
+            request = ledger.cancel(request.id, _MIDWAY if midway else _SUPERSEDED, waiting)
+            if midway and request.status == "cancelled":
+                execution.cancel_inside(ledger, request, _SUPERSEDED)
         if request.status == "pending" and rules.advance(request, now()) is not request:
             request = ledger.change(request.id, lambda stored: rules.advance(stored, now()))
         if request.status == "pending":
@@ -127,7 +132,7 @@ class GatedTool(BaseTool):
         hints = (self.metadata or {}).get("hints", {})
         verdict = ledger.judge(self.name, call, place.requester, hints)
         asks = verdict.effect == "ask" or (self.answer_schema is not None and verdict.effect == "allow")
-        if asks and place.thread_id is None:
+        if asks and not place.can_pause:
             raise SignoffError(
                 f"{self.name} needs approval: call it in a graph with a checkpointer and a thread_id."
             )
@@ -192,7 +197,11 @@ def gated(
     if isinstance(tool, GatedTool):
         if not (preview or summary or idempotent):
             return tool
-        tool = tool.inner
+        earlier = tool.describer
+        TOOLS[tool.name] = later = Describer(
+            tool.inner, preview or earlier.preview, summary or earlier.summary
+        )
+        return tool.model_copy(update={"describer": later, "idempotent": idempotent or tool.idempotent})
     inner = tool if isinstance(tool, BaseTool) else as_tool(tool)
     describer = TOOLS[inner.name] = Describer(inner, preview, summary)
 
@@ -202,6 +211,13 @@ def gated(
     shared = ("name", "description", "args_schema", "return_direct", "tags", "metadata", "extras")
     copied = {key: getattr(inner, key) for key in shared}
     return GatedTool(**copied, inner=inner, describer=describer, idempotent=idempotent, func=injected)
+
+
+def _blocks(tool: BaseTool) -> bool:
+    """Whether the tool has no async code of its own."""
+    if isinstance(tool, StructuredTool | Tool):
+        return tool.coroutine is None
+    return type(tool)._arun is BaseTool._arun and type(tool).ainvoke is BaseTool.ainvoke
 
 
 def _default_ledger() -> Ledger:

@@ -25,6 +25,7 @@ class Place:
     graph_id: str | None  # set when the door and the waker look after the thread
     superseded: bool  # the user has written again since the call was made
     crowded: bool  # other calls run in the same task
+    can_pause: bool  # the graph has a checkpointer and a thread
 
 
 def locate(name: str, args: Args, call_id: str | None, state: Any, config: RunnableConfig) -> Place:
@@ -68,6 +69,7 @@ def locate(name: str, args: Args, call_id: str | None, state: Any, config: Runna
         else None,
         superseded=superseded and asked_in is not None,
         crowded=len(ids) > 1 and not pushed,
+        can_pause=thread_id is not None and configurable.get("__pregel_checkpointer") is not None,
     )
 
 
