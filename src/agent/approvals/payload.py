@@ -7,6 +7,13 @@ from datetime import datetime
 from agent.approvals import rules
 from agent.approvals.request import Args, Person, Request
 
+_INBOX_FLAGS = {
+    "approve": "allow_accept",
+    "edit": "allow_edit",
+    "reject": "allow_ignore",
+    "respond": "allow_respond",
+}
+
 
 def _time(at: datetime) -> str:
     return at.isoformat(timespec="seconds").replace("+00:00", "Z")
@@ -68,6 +75,9 @@ def interrupt_value(request: Request, people: Sequence[Person], error: str | Non
         # LangChain's batched format, which Agent Chat UI shows
         "action_requests": [{**action, "description": value["description"]}],
         "review_configs": [{"action_name": request.name, "allowed_decisions": value["allowed_decisions"]}],
+        # The older format, which Agent Inbox shows
+        "action_request": {"action": request.name, "args": request.args},
+        "config": {flag: kind in value["allowed_decisions"] for kind, flag in _INBOX_FLAGS.items()},
     }
 
 
