@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from agent import host
 from agent.errors import Invalid, SignoffError
 from agent.host import aegra
-from agent.server import door, health, routes
+from agent.server import chat, door, health, inbox, routes, signin
 from agent.server.auth import auth
 from agent.server.deletions import Deletions
 from agent.server.guard import Guard
@@ -48,6 +48,9 @@ app.add_middleware(Deletions)
 app.add_middleware(Guard)  # added last, so it comes first
 app.include_router(routes.router)
 app.include_router(health.router)
+app.include_router(chat.router)
+app.include_router(inbox.router)
+app.include_router(signin.router)
 
 
 @app.exception_handler(SignoffError)

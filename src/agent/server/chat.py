@@ -1,0 +1,197 @@
+"""The chat routes, for a client that wants one call to talk and one to approve, and the chat page."""
+
+import asyncio
+import json
+from typing import Annotated, Any
+from uuid import uuid4
+
+from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field, StrictBool, ValidationError
+
+from agent.approvals import payload
+from agent.approvals.arguments import check_limits
+from agent.approvals.ledger import TOOLS, Answer
+from agent.approvals.request import Args, Person
+from agent.errors import Conflict, Invalid, SignoffError
+from agent.models import endpoint
+from agent.offline import EXAMPLES
+from agent.server import cards
+from agent.server.conversation import Conversation, Snapshot, text_of
+from agent.server.identity import Me
+from agent.server.rendering import render
+from agent.server.services import ledger
+
+router = APIRouter(tags=["Signoff chat"])
+
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+_FAILED = "The run failed; the server's log has the cause. Send another message to go on."
+
+
+class Prompt(BaseModel):
+    prompt: str = Field(pattern=r"\S")
+    conversation_id: str | None = Field(default=None, description="A thread's id, or any name of yours")
+    model: str | None = None
+    system_prompt: str | None = None
+
+
+class Resume(BaseModel):
+    thread_id: str = Field(min_length=1)
+    approved: StrictBool | Annotated[dict[str, StrictBool], Field(min_length=1)] = Field(
+        description="For all that is pending, or as {tool_call_id: boolean}"
+    )
+
+
+class Reply(BaseModel):
+    success: bool
+    needs_approval: bool
+    thread_id: str
+    interrupts: list[Args]
+    content: str = Field(description="The agent's latest words since the user's last message")
+    waiting_for_others: bool = Field(description="Something is pending that someone else must decide")
+    running: bool = Field(description="The run has not ended yet. Ask GET /api/chat/{thread_id} again")
+    detail: str | None = Field(description="Why `success` is false")
+
+
+@router.post("/api/chat/approval")
+async def say(me: Me, body: Prompt, response: Response) -> Reply:
+    """Send a message, and return when the agent has answered or paused."""
+    check_limits(body.model_dump(), "The message")
+    conversation, failure = Conversation(me, body.conversation_id), None
+    try:
+        await conversation.say(
+            body.prompt, body.model_dump(include={"model", "system_prompt"}, exclude_none=True)
+        )
+    except SignoffError as error:
+        if error.status != 500:
+            raise
+        response.status_code, failure = 502, str(error)
+    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest(), failure)
+
+
+@router.post(
+    "/api/chat/approval/resume",
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {
+                kind: {"schema": Resume.model_json_schema()} for kind in ("application/json", *_FORMS)
+            },
+        }
+    },
+)
+async def resume(me: Me, request: Request) -> Reply:
+    """Approve or reject what is pending, and return when the agent has answered or paused again."""
+    body = await _read_resume(request)
+    conversation = Conversation(me, body.thread_id)
+    answers = _answers(await conversation.look(), body.approved)
+    await asyncio.to_thread(ledger().decide, me, answers, "chat")
+    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest())
+
+
+@router.get("/api/chat/{thread_id}")
+async def look(me: Me, thread_id: str) -> Reply:
+    """Where the conversation stands now. It does not wait."""
+    conversation = Conversation(me, thread_id)
+    return await asyncio.to_thread(_reply, conversation, await conversation.look())
+
+
+async def _read_resume(request: Request) -> Resume:
+    try:
+        if request.headers.get("content-type", "").lower().startswith(_FORMS):
+            async with request.form(max_files=0) as form:
+                given = _once_each(form.multi_items())
+            text = given.get("approved", "").strip()
+            word = text.lower() if text.lower() in ("true", "false") else text
+            given["approved"] = json.loads(word, object_pairs_hook=_once_each)
+        else:
+            given = json.loads(await request.body(), object_pairs_hook=_once_each)
+        return Resume.model_validate(given)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+    except (ValueError, RecursionError):
+        raise Invalid("Send thread_id, and approved as true, false or {tool_call_id: boolean}.") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> Args:
+    if len(given := dict(pairs)) != len(pairs):
+        raise Invalid("A key is given twice, so the answer is unclear.")
+    return given
+
+
+def _answers(snapshot: Snapshot, approved: bool | dict[str, bool]) -> list[Answer]:
+    showing = {
+        pause.request.tool_call_id or pause.request.id: (pause.request, pause.value["revision"])
+        for pause in snapshot.pauses
+        if pause.request
+    }
+    if not showing:
+        raise Conflict("Nothing is pending in this conversation.")
+    if isinstance(approved, bool):
+        if ledger().policy.require_id:
+            raise Invalid("The policy sets require_id. Send approved as {tool_call_id: boolean}.")
+        if snapshot.running:  # what it pauses on next, the sender has not seen
+            raise Conflict("The conversation is running. Look at it again when it has paused.")
+        approved = dict.fromkeys(showing, approved)
+    if unknown := sorted(approved.keys() - showing.keys()):
+        raise Conflict(f"No call with the id {unknown[0][:64]} is pending: it is unknown, or was answered.")
+    answers = []
+    for call_id, yes in approved.items():
+        request, revision = showing[call_id]
+        yes_or_no = (request.answer_schema or {}).get("type") == "boolean"
+        value = yes if yes_or_no else {"type": "approve" if yes else "reject"}
+        answers.append(Answer(request.id, value, revision))
+    return answers
+
+
+def _reply(conversation: Conversation, snapshot: Snapshot, failure: str | None = None) -> Reply:
+    me, people = conversation.person, ledger().people()
+    interrupts, waiting = [], False
+    for pause in snapshot.pauses:
+        if pause.request is None:
+            interrupts.append({"id": pause.interrupt_id, "value": pause.value})
+        elif not pause.moved_on:
+            my_turn = cards.row(pause.request, me, people)["my_turn"]
+            waiting = waiting or not my_turn
+            value = payload.interrupt_value(pause.request, people)  # with the approvals given since
+            interrupts.append({**value, "id": pause.interrupt_id, "may_decide": my_turn})
+    last = next((m for m in reversed(snapshot.messages) if m.get("type") in ("ai", "human")), {})
+    failure = failure or (_FAILED if snapshot.failed else None)
+    return Reply(
+        success=failure is None,
+        needs_approval=bool(interrupts),
+        thread_id=conversation.id,
+        interrupts=interrupts,
+        content=text_of(last) if last.get("type") == "ai" else "",
+        waiting_for_others=waiting,
+        running=snapshot.running,
+        detail=failure,
+    )
+
+
+@router.get("/chat", response_class=HTMLResponse)
+@router.get("/chat/{thread_id}", include_in_schema=False)
+def page(request: Request, me: Me) -> HTMLResponse:
+    """The page holds no conversation. It fetches the one in its address."""
+    offline = endpoint(ledger().settings) is None
+    examples = [example for example in EXAMPLES if offline and example.split()[0] in TOOLS]
+    return render(request, "chat.html", me=me, offline=offline, examples=examples, new_id=uuid4())
+
+
+@router.get("/chat/{thread_id}/transcript", include_in_schema=False)
+async def transcript(request: Request, me: Me, thread_id: str, shown: cards.Ids = "") -> HTMLResponse:
+    snapshot = await Conversation(me, thread_id).look()
+    return await asyncio.to_thread(_transcript, request, me, snapshot, shown)
+
+
+def _transcript(request: Request, me: Person, snapshot: Snapshot, shown: str) -> HTMLResponse:
+    ids = [*(pause.request.id for pause in snapshot.pauses if pause.request), *shown.split(",")]
+    people = ledger().people()
+    return render(
+        request,
+        "transcript.html",
+        snapshot=snapshot,
+        text_of=text_of,
+        cards=[cards.card(one, me, people) for one in cards.visible(ids, me)],
+    )
