@@ -1,0 +1,46 @@
+"""Aegra does not start with a setting under which a promise would not hold."""
+
+import pytest
+
+from tests.cluster.support import Node
+from tests.support import free_port
+
+pytestmark = pytest.mark.cluster
+
+UNSAFE = {
+    "SIGNOFF_DATABASE_URL": "",
+    "SIGNOFF_AUTH": "local",
+    "FF_V2_EVENT_STREAMING": "true",
+    "REDIS_BROKER_ENABLED": "false",
+}
+
+
+def unconnected(folder, **settings):
+    """Nothing listens at its addresses: the refusal must come before a worker could take a run."""
+    return Node(
+        folder, f"postgresql://127.0.0.1:{free_port()}/x", f"redis://127.0.0.1:{free_port()}", **settings
+    )
+
+
+def refusal(node):
+    node.launch()
+    try:
+        assert node.process.wait(180) != 0
+    finally:
+        node.kill()
+    return [line for line in node.log.read_text().splitlines() if line.startswith("agent.errors.SetupError")][
+        -1
+    ]
+
+
+@pytest.mark.parametrize("setting", UNSAFE)
+def test_an_unsafe_setting_stops_the_start_and_is_named(tmp_path, setting):
+    said = refusal(unconnected(tmp_path, **{setting: UNSAFE[setting]}))
+    assert [name for name in UNSAFE if name in said] == [setting]
+
+
+@pytest.mark.parametrize("auth", [{"path": "agent.server.misspelt:auth"}, None])
+def test_an_auth_module_that_did_not_load_stops_the_start(tmp_path, auth):
+    node = unconnected(tmp_path)
+    node.config["auth"] = auth
+    assert "auth.path must load" in refusal(node)

@@ -1,0 +1,27 @@
+"""A tool, and a pause inside a run, that tests can hold open while they kill a process."""
+
+import os
+from pathlib import Path
+
+from langchain_core.tools import tool
+
+from tests.support import until
+
+
+def _note_and_wait(path):
+    with open(path, "a") as file:
+        file.write(f"{os.getpgrp()}\n")
+    until(Path(f"{path}.go").exists, timeout=300)
+    return "It went through."
+
+
+@tool
+def pay_slowly(path: str) -> str:
+    """Add a line with the server's process group to the file, and return when `<path>.go` exists."""
+    return _note_and_wait(path)
+
+
+@tool
+def think_slowly(path: str) -> str:
+    """The same, for a policy that allows it."""
+    return _note_and_wait(path)
