@@ -1,0 +1,100 @@
+"""Loaded into a test's server through SIGNOFF_TOOLS. Parks a call at the boundary that its arguments name.
+
+A call whose subject or reason is `<anything>@<boundary>` stops there, and leaves a file of that name in
+`parked/`. After the restart the file is there already, so the call passes. `Rig.release` lets it go on.
+"""
+
+import asyncio
+from contextlib import contextmanager
+from pathlib import Path
+
+from langchain_core.tools import tool
+
+from agent.approvals import execution
+from agent.approvals.ledger import Ledger
+from agent.host import Host
+from agent.models import Model
+from tests.support import until
+
+PARKED = Path.cwd() / "parked"
+PARKED.mkdir(exist_ok=True)
+_EARLIER = {file.name for file in PARKED.iterdir()}
+
+
+def _stops(args, boundary):
+    label = args.get("subject") or args.get("reason") or ""
+    if stops := label.endswith(f"@{boundary}") and label not in _EARLIER:
+        (PARKED / label).touch()
+    return stops
+
+
+def _park(request, boundary):
+    if _stops(request.args, boundary):
+        _await_release(request.args.get("subject") or request.args["reason"])
+
+
+def _await_release(label):
+    until((PARKED / f"{label}.release").exists, timeout=600)
+
+
+def _wrap(owner, name):
+    def install(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+    return install
+
+
+@_wrap(Ledger, "open")
+def _open(original, *args, **kwargs):
+    request = original(*args, **kwargs)
+    _park(request, "opened")
+    return request
+
+
+@_wrap(Host, "wake")
+async def _wake(original, host, thread, graph_id, state, *args, **kwargs):
+    for value in state.interrupts.values():
+        if await asyncio.to_thread(_stops, value["args"], "decided"):
+            return
+    await original(host, thread, graph_id, state, *args, **kwargs)
+
+
+@_wrap(Ledger, "claim")
+def _claim(original, ledger, request_id, *args, **kwargs):
+    _park(ledger.find(request_id), "woken")
+    return original(ledger, request_id, *args, **kwargs)
+
+
+@_wrap(execution, "running")
+@contextmanager
+def _running(original, ledger, request):
+    with original(ledger, request):
+        _park(request, "claimed")
+        yield
+
+
+@_wrap(execution, "finish")
+def _finish(original, ledger, request, *args):
+    _park(request, "effect")
+    output = original(ledger, request, *args)
+    _park(request, "stored")
+    return output
+
+
+@_wrap(Model, "areply")
+async def _reply(original, model, messages, *args):
+    if messages[-1].type == "tool":
+        for call in getattr(messages[-2], "tool_calls", ()):
+            if await asyncio.to_thread(_stops, call["args"], "checkpointed"):
+                await asyncio.Event().wait()
+    return await original(model, messages, *args)
+
+
+@tool
+def slow_note(name: str) -> str:
+    """Add a line to a file, then work until the test says to stop."""
+    with (PARKED / name).open("a") as file:
+        file.write("ran\n")
+    _await_release(name)
+    return f"Noted {name}."

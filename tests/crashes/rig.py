@@ -1,0 +1,72 @@
+"""A server that can be parked, killed and rolled back to an earlier save of its thread rows."""
+
+import shutil
+import time
+
+from sqlalchemy import text
+
+from agent.db import Database
+from tests.support import ROOT, Server, until
+
+
+class Rig(Server):
+    def __init__(self, folder, policy=None, **settings):
+        super().__init__(folder, policy, SIGNOFF_TOOLS="tests.crashes.faults", **settings)
+        self.env["PYTHONPATH"] = ":".join(filter(None, [self.env.get("PYTHONPATH"), str(ROOT)]))
+        self.parked = self.folder / "parked"
+        self.rows = self.folder / ".langgraph_api" / ".langgraph_ops.pckl"
+
+    def command(self):
+        command = super().command()
+        command[command.index("--n-jobs-per-worker") + 1] = "32"  # each parked call holds a job
+        return command
+
+    def release(self, label):
+        (self.parked / f"{label}.release").touch()
+
+    def saved_rows(self):
+        """Wait until the dev server has saved its thread rows and runs as they are now, and return them."""
+        since = time.time() + 1  # a save that is under way may hold older rows
+        until(lambda: self.rows.exists() and self.rows.stat().st_mtime > since, what="the rows to be saved")
+        return self.rows.read_bytes()
+
+    def crash(self, rows):
+        """SIGKILL, as if `rows` had been the last save. With None, nothing was ever saved."""
+        self.kill()
+        if rows is None:
+            shutil.rmtree(self.rows.parent)
+        else:
+            self.rows.write_bytes(rows)
+
+    def query(self, sql, **values):
+        database = Database(self.env.get("SIGNOFF_DATABASE_URL") or self.data / "signoff.db")
+        with database.read() as connection:
+            return connection.execute(text(sql), values).all()
+
+
+def mail(subject):
+    return f"send_email to=ada@example.com subject={subject} body=Hello"
+
+
+def refund(reason):
+    return f"refund_order order_id=o-2 amount=1 reason={reason}"
+
+
+def begin(client, prompt):
+    """Send a message without waiting for the run. Returns the thread's id."""
+    thread = client.sdk.threads.create()["thread_id"]
+    client.sdk.runs.create(thread, "agent", input={"messages": [{"role": "user", "content": prompt}]})
+    return thread
+
+
+def request_of(client, thread):
+    [request] = until(lambda: client.requests(thread_id=thread), what="a request to open")
+    return request
+
+
+def paused(client):
+    """The threads that Studio lists as interrupted, each with the ids of the requests that it shows."""
+    return {
+        row["thread_id"]: [i["value"]["request_id"] for task in row["interrupts"].values() for i in task]
+        for row in client.sdk.threads.search(status="interrupted", limit=1000)
+    }

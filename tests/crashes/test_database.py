@@ -1,0 +1,110 @@
+"""Start-up against each database, and the backup that the docs describe."""
+
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+from sqlalchemy import text
+
+from agent.db import VERSION_TABLE, open_database
+from agent.settings import load_settings
+from tests.crashes.rig import Rig, paused, refund, request_of
+from tests.support import APPROVE, ROOT, Server, clean_env, free_port, until
+
+# Imports first, then waits for the word, so that the processes really do start together.
+START = """
+import asyncio
+import langgraph.checkpoint.postgres.aio
+from agent.checkpoints import checkpointer
+
+async def main():
+    async with checkpointer() as saver:
+        await saver.aget_tuple({"configurable": {"thread_id": "t"}})
+
+print("ready", flush=True)
+input()
+asyncio.run(main())
+"""
+
+
+def test_processes_that_start_together_migrate_and_seed_once(database):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with ExitStack() as stack:
+        command, env = [sys.executable, "-c", START], clean_env(**database)
+        processes = [stack.enter_context(subprocess.Popen(command, env=env, **pipes)) for _ in range(3)]
+        assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        for process in processes:
+            output, _ = process.communicate(timeout=120)
+            assert process.returncode == 0, output
+
+    with open_database(load_settings()).read() as connection:
+        assert connection.scalar(text("SELECT count(*) FROM sample_users")) == 3
+
+
+def refusal_to_start(server):
+    server.launch()
+    try:
+        until(lambda: server.process.poll() is not None, timeout=120, what="the server to give up")
+    finally:
+        server.kill()
+    return server.log.read_text()
+
+
+def test_a_database_from_a_newer_release_stops_the_server_and_is_left_alone(database, tmp_path):
+    stored = open_database(load_settings())
+    with stored.write() as connection:
+        connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
+
+    assert "format 9999, from a newer release" in refusal_to_start(Server(tmp_path, **database))
+
+    with stored.read() as connection:
+        assert connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) == "9999"
+
+
+def test_a_database_that_is_down_stops_the_server_without_showing_the_password(tmp_path):
+    url = f"postgresql://signoff:hunter2@127.0.0.1:{free_port()}/signoff"
+
+    log = refusal_to_start(Server(tmp_path, SIGNOFF_DATABASE_URL=url))
+
+    assert "The database is unavailable" in log
+    assert "hunter2" not in log
+
+
+def as_documented(title, server):
+    """Run the commands that follow a comment in the docs."""
+    page = (ROOT / "docs" / "guarantees.md").read_text(encoding="utf-8")
+    [commands] = re.findall(rf"^# {title}.*\n((?:[a-z].*\n)+)", page, re.MULTILINE)
+    subprocess.run(["sh", "-ec", commands], cwd=server.folder, env=server.env, check=True)
+
+
+@pytest.mark.parametrize("kind", ["SQLite", pytest.param("PostgreSQL", marks=pytest.mark.system)])
+def test_a_restored_backup_has_its_paused_threads_its_effects_and_its_audit_trail(kind, tmp_path, request):
+    def machine(name):
+        url = request.getfixturevalue("postgres").new_database() if kind == "PostgreSQL" else ""
+        return Rig(tmp_path / name, SIGNOFF_DATABASE_URL=url)
+
+    with machine("old") as old:
+        client = old.client()
+        paid, waiting = client.ask(refund("paid"))[0], client.ask(refund("waiting"))[0]
+        assert client.resume(paid, APPROVE) == 200
+        trail = client.events(request_of(client, paid)["id"])
+        if kind == "SQLite":
+            old.kill()
+        as_documented(f"Back up {kind}", old)
+
+    new = machine("new")
+    shutil.copy(next(old.folder.glob("backup.*")), new.folder)
+    as_documented(f"Restore {kind}", new)
+    with new:
+        client = new.client()
+        until(lambda: waiting in paused(client), what="the paused thread to show")
+        assert client.events(request_of(client, paid)["id"]) == trail
+        client.decide(request_of(client, waiting)["id"], APPROVE).raise_for_status()
+
+        assert client.answer(waiting).startswith("Refunded 1.00")
+        assert sorted(new.query("SELECT reason FROM sample_refunds")) == [("paid",), ("waiting",)]
