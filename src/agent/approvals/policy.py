@@ -25,6 +25,9 @@ from agent.errors import SetupError
 
 PACKAGED = Path(__file__).with_name("policy.toml")
 MAX_BYTES = 1024 * 1024
+FAILED_TO_EVALUATE = "failed to evaluate"
+# What a `when` assumes of a tool that does not say: the worst, as MCP does.
+_NO_HINTS: Args = {"read_only": False, "destructive": True, "idempotent": False, "open_world": True}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -83,7 +86,7 @@ class Rule(BaseModel):
             raise ValueError("escalate_after and escalate_to go together")
         ignored = self.model_fields_set & {"approvals", "roles", "confirm", "decisions", "escalate_to"}
         if self.effect == "allow" and (
-            asks := [k for k in sorted(ignored) if getattr(self, k) not in (0, 1)]
+            asks := [k for k in sorted(ignored) if getattr(self, k) != Rule.model_fields[k].default]
         ):
             raise ValueError(f'effect = "allow" asks nobody, so {", ".join(asks)} would be ignored')
         return self
@@ -111,13 +114,13 @@ class Policy(BaseModel):
             if not rule.covers(tool):
                 continue
             try:
-                context = {"args": args, "requester": requester, "hints": hints}
+                context = {"args": args, "requester": requester, "hints": _NO_HINTS | hints}
                 matches = rule.when is None or _compile(rule.when).execute(context)
                 if not isinstance(matches, bool):
                     raise TypeError("it is neither true nor false")
             except Exception as error:
                 cause = f"{type(error).__name__}: {str(error)[:200]}"
-                return Verdict(rule=f"{self.label(position)} failed to evaluate ({cause})", effect="deny")
+                return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
             if matches:
                 terms = rule.model_dump(exclude={"tool", "when"}, exclude_none=True)
                 return Verdict(rule=self.label(position), **{**defaults, **terms})

@@ -1,0 +1,16 @@
+"""python -m benchmarks [cycle] [served] [inbox] [memory] [--scale 0.1]"""
+
+import argparse
+
+from benchmarks import cycle, inbox, served
+
+PARTS = {"cycle": cycle.main, "served": served.main, "inbox": inbox.main, "memory": served.memory}
+
+parser = argparse.ArgumentParser(description="Signoff's speed and memory, against LangChain's middleware.")
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")
+parser.add_argument("--scale", type=float, default=1, help="a share of the full sizes and rounds")
+options = parser.parse_args()
+if unknown := set(options.parts) - PARTS.keys():
+    parser.error(f"no such part: {', '.join(unknown)}")
+for part in options.parts or PARTS:
+    PARTS[part](options.scale)
