@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from agent.cli import users
+from agent.cli import audit, chat, doctor, init, policy, requests, review, serve, users
 from agent.cli.terminal import warn
 from agent.errors import SignoffError, Unavailable
 
@@ -28,4 +28,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.add_typer(users.app, name="user")
+
+_REVIEW, _RUN, _TEAM = "Review (talks to SIGNOFF_URL)", "Run", "Administer (no server needed)"
+app.command("list", rich_help_panel=_REVIEW)(requests.list_requests)
+for command in (
+    requests.show,
+    requests.approve,
+    requests.reject,
+    requests.edit,
+    requests.respond,
+    requests.settle,
+    review.review,
+    chat.chat,
+):
+    app.command(rich_help_panel=_REVIEW)(command)
+app.command(rich_help_panel=_RUN)(init.init)
+app.command(rich_help_panel=_RUN)(serve.serve)
+app.command(rich_help_panel=_RUN)(doctor.doctor)
+app.add_typer(users.app, name="user", rich_help_panel=_TEAM)
+app.add_typer(policy.app, name="policy", rich_help_panel=_TEAM)
+app.add_typer(audit.app, name="audit", rich_help_panel=_TEAM)

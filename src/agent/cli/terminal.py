@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
 import typer
@@ -10,27 +10,36 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from agent.errors import Invalid
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
-# Unicode calls these printable, but they draw nothing: fillers, variation selectors and the blank Braille cell.
+# Printable to Unicode, but they draw nothing: fillers, variation selectors and the blank Braille cell.
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 _NOT_PLAIN = re.compile("[^ -~]")
 
 
+def _unhide(text: str, spell: Callable[[str], str]) -> str:
+    return _NOT_PLAIN.sub(
+        lambda m: m[0] if m[0].isprintable() and not _BLANK.match(m[0]) else spell(m[0]), text
+    )
+
+
 def visible(text: str) -> str:
     """One line, with control, invisible and direction-changing characters written as their code points."""
+    return _unhide(text, lambda char: f"<U+{ord(char):04X}>")
 
-    def spell(match: re.Match[str]) -> str:
-        char = match[0]
-        return char if char.isprintable() and not _BLANK.match(char) else f"<U+{ord(char):04X}>"
 
-    return _NOT_PLAIN.sub(spell, text)
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON that keeps every language readable, and escapes what a terminal would obey or hide."""
+    lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")
+    return "\n".join(_unhide(line, lambda char: json.dumps(char)[1:-1]) for line in lines)
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) and value.strip() else to_json(value)
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -68,8 +77,14 @@ def table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
     console.print(grid)
 
 
+def paragraph(text: str) -> None:
+    """Free text, behind a bar, so that it cannot pass for a request or a prompt."""
+    for line in text.split("\n"):
+        say(f"| {line}")
+
+
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))  # ASCII only, so safe in any terminal
+    print(to_json(value, indent=2))
 
 
 def ask(prompt: str) -> str | None:
@@ -83,3 +98,28 @@ def ask(prompt: str) -> str | None:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(
+        (pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s")
+    )
+    return f"{round(seconds / size, 1):g}{unit}"
+
+
+def parse_pairs(words: Iterable[str]) -> dict[str, str]:
+    """Values stay text: the tool's schema gives them their types."""
+    pairs: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key and equals):
+            raise Invalid(f"Expected key=value, but found {word[:60]!r}. Quote values with spaces.")
+        if key in pairs:
+            raise Invalid(f"{key} is given twice.")
+        pairs[key] = value
+    return pairs
+
+
+def without_secrets(url: str) -> str:
+    """Scheme, host and port. The rest of an address may hold a password or a key."""
+    return re.sub(r"^(\w+://)?(?:.*@)?([^/?#]*).*", r"\1\2", url, flags=re.DOTALL)

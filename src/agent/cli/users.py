@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agent.cli import project
 from agent.cli.terminal import AsJson, print_json, say, table
 from agent.settings import load_settings
 
@@ -13,11 +14,10 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Manage accounts, in the database directly.", no_args_is_help=True)
 
 
-def _accounts() -> "Accounts":
+def _accounts(*, create: bool = False) -> "Accounts":
     from agent.approvals.accounts import Accounts
-    from agent.db import open_database
 
-    return Accounts(open_database(load_settings()))
+    return Accounts(project.database(load_settings(), create=create))
 
 
 @app.command()
@@ -26,17 +26,18 @@ def add(
     role: Annotated[list[str] | None, typer.Option(help="A role, such as reviewer. Repeatable.")] = None,
 ) -> None:
     """Create an account. Its token is printed once, as the last line."""
-    token = _accounts().add(name, role or ())
-    if load_settings().auth == "local":
+    settings = load_settings()
+    token = _accounts(create=True).add(name, role or ())
+    if settings.auth == "local":
         say("Accounts take effect under SIGNOFF_AUTH=tokens.", stderr=True)
-    say(f"Added {name}. Keep this token; it is not shown again:", stderr=True)
+    say(f"Added {name} to {project.location(settings)}. The token is shown only this once:", stderr=True)
     print(token)
 
 
 @app.command("list")
 def list_users(as_json: AsJson = False) -> None:
     """List the accounts and their roles."""
-    people = _accounts().everyone()
+    people = _accounts(create=True).everyone()
     if as_json:
         print_json([{"name": person.name, "roles": person.roles} for person in people])
     elif people:

@@ -1,0 +1,78 @@
+"""Signoff as users get it: built, and installed outside the checkout."""
+
+import json
+import shutil
+import subprocess
+import sys
+from zipfile import ZipFile
+
+import pytest
+from uv import find_uv_bin
+
+from tests.cli.served import Served
+from tests.support import ROOT
+
+pytestmark = pytest.mark.system
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """A git repository of the working tree, so that changes not yet committed are tested too."""
+    folder = tmp_path_factory.mktemp("repository")
+    shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    for step in (("init",), ("add", "."), ("commit", "-m", "Snapshot")):
+        run(*git, *step, cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    run(
+        find_uv_bin(), "build", "--python", sys.executable, "--out-dir", folder, repository
+    )  # by way of the sdist
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
+    with ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if name.startswith("agent/")}
+    source = repository / "src"
+    assert held == {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
+    for part in ("approvals/policy.toml", "migrations/versions/", "/templates/", "/static/", "py.typed"):
+        assert any(part in name for name in held), part
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_sends_the_mail_that_was_approved(origin, repository, wheel, tmp_path):
+    scripts = tmp_path / "venv" / "bin"
+    target = wheel if origin == "wheel" else f"signoff @ git+{repository.as_uri()}"
+    run(find_uv_bin(), "venv", "--python", sys.executable, scripts.parent)
+    run(find_uv_bin(), "pip", "install", "--python", scripts / "python", target)
+    assert str(scripts.parent) in run(scripts / "python", "-I", "-c", "import agent; print(agent.__file__)")
+    server = Served(tmp_path / "elsewhere", scripts)
+
+    def signoff(*arguments):
+        return run(server.signoff, *arguments, cwd=server.folder, env=server.env)
+
+    signoff("init")
+    with server:
+        client = server.client()
+        thread, _ = client.ask("send_email to=ada@example.com subject=Installed body=你好")
+        [request] = json.loads(signoff("list", "--json"))["items"]
+        assert server.mails() == []
+        signoff("approve", request["id"][:8])
+        assert "outbox" in client.answer(thread)
+        assert [mail.get_content().strip() for mail in server.mails("Installed")] == ["你好"]
+        assert [client.http.get(page).status_code for page in ("/inbox", "/chat")] == [200, 200]
+    assert "intact" in signoff("audit", "verify")
