@@ -11,6 +11,9 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agent import build_graph, gated
+from agent.approvals.ledger import Answer, Ledger
+from agent.approvals.request import LOCAL
+from agent.settings import load_settings
 from tests.own_tools.driver import Chat, allow, open_requests, status_of
 from tests.scripted import Scripted, call
 from tests.support import APPROVE, REJECT
@@ -287,3 +290,20 @@ def test_hand_off_to_the_parent_graph_is_repeated_on_replay_without_the_effect(p
         chat.replay_tools()
         assert chat.results[-1].text == "billing"
     assert paid == [1]
+
+
+def test_decision_made_elsewhere_is_carried_out_by_a_run_with_no_input(pay, paid, mode):
+    chat = Chat(agent([pay], THREE[:1]), mode)
+    [asked] = chat.say()
+    Ledger(load_settings()).decide(LOCAL, [Answer(asked.value["request_id"], APPROVE)], "api")
+    assert paid == []
+    assert chat.send(None) == []
+    assert paid == [1]
+
+
+def test_sub_agent_that_keeps_no_checkpoints_asks_again_and_runs_nothing(pay, paid, mode):
+    delegate = delegate_to(agent([pay], THREE[:1], checkpointer=False), mode)
+    chat = Chat(agent([delegate], [call("delegate", job="pay")]), mode)
+    chat.answer(*chat.say())
+    chat.send(None)
+    assert (paid, len(chat.waiting)) == ([], 1)

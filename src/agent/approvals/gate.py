@@ -16,6 +16,7 @@ from pydantic import Field
 
 from agent.approvals import execution, rules
 from agent.approvals.arguments import check_limits
+from agent.approvals.blocking import blocks, for_thread
 from agent.approvals.describe import Describer, Preview
 from agent.approvals.ledger import ONE_TASK_EACH, TOOLS, Ledger
 from agent.approvals.pause import first_shown, pause
@@ -66,9 +67,9 @@ class GatedTool(BaseTool):
             return execution.finish(ledger, request, output, error)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        if _blocks(self.inner):
+        if blocks(self.inner):
             # One thread from claim to result: a cancelled run cannot part the effect from its record.
-            return await asyncio.to_thread(self.invoke, input, config, **kwargs)
+            return await asyncio.to_thread(self.invoke, *for_thread(input, ensure_config(config)), **kwargs)
         ledger, request, outcome = await asyncio.to_thread(self._admit, input, ensure_config(config))
         if request is None:
             return outcome
@@ -211,13 +212,6 @@ def gated(
     shared = ("name", "description", "args_schema", "return_direct", "tags", "metadata", "extras")
     copied = {key: getattr(inner, key) for key in shared}
     return GatedTool(**copied, inner=inner, describer=describer, idempotent=idempotent, func=injected)
-
-
-def _blocks(tool: BaseTool) -> bool:
-    """Whether the tool has no async code of its own."""
-    if isinstance(tool, StructuredTool | Tool):
-        return tool.coroutine is None
-    return type(tool)._arun is BaseTool._arun and type(tool).ainvoke is BaseTool.ainvoke
 
 
 def _default_ledger() -> Ledger:

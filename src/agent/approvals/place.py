@@ -10,6 +10,7 @@ from langchain_core.runnables import RunnableConfig
 
 from agent.approvals.request import Args, digest
 
+CHECKPOINTER = "__pregel_checkpointer"  # where LangGraph hands a task its graph's checkpointer
 SERVED = "signoff"  # a permission that Signoff's own `authenticate` gives to everyone it lets in
 
 
@@ -69,7 +70,7 @@ def locate(name: str, args: Args, call_id: str | None, state: Any, config: Runna
         else None,
         superseded=superseded and asked_in is not None,
         crowded=len(ids) > 1 and not pushed,
-        can_pause=thread_id is not None and configurable.get("__pregel_checkpointer") is not None,
+        can_pause=thread_id is not None and configurable.get(CHECKPOINTER) is not None,
     )
 
 

@@ -95,9 +95,10 @@ class Connection:
         except Exception as error:
             await _leave(stack)
             await self._stop()
-            output = f" Its output is in {self._log}." if self._process else ""
+            # The MCP library hides the status of an HTTP error, such as 401.
+            advice = f"Its output is in {self._log}" if self._process else "Check its url and headers"
             raise SignoffError(
-                f"The MCP server {self.name} is not available: {self._explain(error, wait)}.{output}"
+                f"The MCP server {self.name} is not available: {self._explain(error, wait)}. {advice}."
             ) from None
         try:
             yield client, listed
@@ -124,9 +125,9 @@ class Connection:
             case RuntimeError(__cause__=BaseException() as cause):
                 return self._explain(cause, wait)
             case httpx2.HTTPStatusError():
-                return f"it answered HTTP {error.response.status_code}; check its url and headers"
+                return f"it answered HTTP {error.response.status_code}"
             case httpx2.ConnectError():
-                return "no connection could be made to its url"
+                return "no connection could be made"
             case MCPError() if error.code == CONNECTION_CLOSED:
                 return "the connection closed"
             case MCPError():

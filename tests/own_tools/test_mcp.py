@@ -1,0 +1,237 @@
+"""Tools of real MCP servers, over stdio and HTTP, in-process."""
+
+import json
+import logging
+import socket
+import sys
+import threading
+from contextlib import nullcontext
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+
+from agent import build_graph
+from agent.errors import SetupError
+from agent.settings import Settings, load_settings
+from agent.tools import configured_tools
+from agent.tools.mcp import check_servers, mcp_tools
+from tests.own_tools.driver import Chat, allow, status_of
+from tests.own_tools.notes import SECRET, SILENT, lines, over_http, over_stdio, remote, write_config
+from tests.scripted import Scripted, call
+from tests.support import REJECT, edit, free_port
+
+
+def serving(transport, file):
+    return nullcontext(over_stdio(file)) if transport == "stdio" else over_http(file, transport)
+
+
+@pytest.fixture(scope="module", params=["stdio", "http"])
+def shared(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("notes")
+    with serving(request.param, folder / "notes") as entry:
+        settings = Settings(
+            mcp_config=write_config(folder, notes=entry), data_dir=folder, mcp_timeout=60, _env_file=None
+        )
+        yield mcp_tools(settings), folder / "notes"
+
+
+@pytest.fixture
+def notes(shared):
+    shared[1].unlink(missing_ok=True)
+    return shared[1]
+
+
+@pytest.fixture
+def chat(shared):
+    return lambda *calls, mode="ainvoke": Chat(
+        build_graph(Scripted(turns=[list(calls)]), shared[0], InMemorySaver()), mode
+    )
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    def use(timeout=60, **servers):
+        monkeypatch.setenv("SIGNOFF_MCP_CONFIG", write_config(tmp_path, **servers))
+        monkeypatch.setenv("SIGNOFF_MCP_TIMEOUT", str(timeout))
+        return load_settings()
+
+    return use
+
+
+def test_call_waits_then_runs_once_with_the_edited_arguments(chat, notes, mode):
+    talk = chat(call("add_note", text="你好"), mode=mode)
+    [asked] = talk.say()
+    assert (asked.value["args"], lines(notes)) == ({"text": "你好", "stars": 3}, [])
+    talk.answer(asked, edit("add_note", stars="5"))
+    talk.replay_tools()
+    assert lines(notes) == ["你好 5"]
+    assert talk.results[0].artifact == {"structured_content": {"stars": 5}}
+
+
+@pytest.mark.parametrize("bad", [{"stars": 9}, {"text": 7}, {"colour": "red"}])
+def test_call_and_edit_are_checked_against_the_json_schema(chat, notes, bad):
+    talk = chat(call("add_note", **{"text": "a", **bad}))
+    assert talk.say() == []
+    assert f"Invalid arguments. {next(iter(bad))}" in talk.results[0].text
+    talk = chat(call("add_note", text="a"))
+    [again] = talk.answer(*talk.say(), edit("add_note", **bad))
+    assert (next(iter(bad)) in again.value["error"], lines(notes)) == (True, [])
+
+
+def test_arguments_named_like_langchains_own_arrive_as_shown(chat, notes):
+    chat(call("configure", config="a", runtime="b", callbacks="c")).approve()
+    assert lines(notes) == ["a b c"]
+
+
+def test_hints_are_shown_with_cautious_defaults_and_allow_nothing(chat):
+    asked = chat(call("whoami", "1"), call("add_note", "2", text="a"), call("hang", "3")).say()
+    told = {i.value["name"]: {hint for hint, holds in i.value["hints"].items() if holds} for i in asked}
+    assert told == {
+        "whoami": {"read_only", "open_world"},
+        "add_note": {"idempotent"},
+        "hang": {"destructive", "open_world"},
+    }
+
+
+HINT_RULES = """
+[[rule]]
+tool = "*"
+when = "hints.read_only"
+effect = "allow"
+
+[[rule]]
+tool = "*"
+when = "hints.destructive && hints.open_world && !hints.idempotent"
+risk = "high"
+"""
+
+
+def test_policy_can_use_hints(chat, policy):
+    policy(HINT_RULES)
+    talk = chat(call("whoami", "1"), call("add_note", "2", text="a"), call("hang", "3"))
+    assert {i.value["name"]: i.value["risk"] for i in talk.say()} == {"add_note": "medium", "hang": "high"}
+    assert SECRET in talk.results[0].text  # so `env` and `headers` arrive
+
+
+def test_rule_on_hints_takes_a_tool_without_any_for_the_worst(pay, policy):
+    policy(HINT_RULES)
+    [asked] = Chat(build_graph(Scripted(turns=[[call("pay", amount=1)]]), [pay], InMemorySaver())).say()
+    assert (asked.value["risk"], asked.value["hints"]) == ("high", {})
+
+
+def test_parallel_calls_share_one_process(chat, policy):
+    policy(allow("whoami"))
+    talk = chat(*(call("whoami", str(number)) for number in range(8)))
+    talk.say()
+    assert len(talk.results) == 8
+    assert len({json.loads(result.text)["pid"] for result in talk.results}) == 1
+
+
+def test_error_of_the_tool_is_failed_and_hides_credentials(chat):
+    talk = chat(call("refuse"))
+    [asked] = talk.say()
+    talk.answer(asked)
+    assert status_of(asked) == "failed"
+    assert talk.results[0].text.endswith("[hidden] may not write")
+
+
+def test_server_cannot_pause_an_approved_call(chat, notes):
+    assert chat(call("elicit")).approve().status == "error"
+    assert lines(notes) == ["asked"]
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http", "sse"])
+def test_death_mid_call_is_unknown_whatever_the_hints_say(transport, configure, tmp_path, caplog):
+    caplog.set_level(logging.INFO)
+    with serving(transport, tmp_path / "notes") as entry:
+        configure(notes=entry)
+        model = Scripted(turns=[[call("die", "1")], [call("die", "2"), call("add_note", "3", text="a")]])
+        talk = Chat(build_graph(model, checkpointer=InMemorySaver()))
+        [died] = talk.say()
+        [after] = talk.answer(died)
+        talk.answer(after)
+    assert status_of(died) == "unknown"
+    assert "may already have happened" in talk.results[1].text
+    if transport == "stdio":  # it is started again
+        assert (status_of(after), lines(tmp_path / "notes")) == ("done", ["died", "a 3"])
+    else:  # the call never left
+        assert (status_of(after), lines(tmp_path / "notes")) == ("failed", ["died"])
+        assert "The MCP server notes is not available" in talk.results[2].text
+    assert SECRET not in caplog.text + str(talk.state)
+
+
+def test_time_out_mid_call_is_unknown_and_the_server_still_serves(configure, tmp_path):
+    with over_http(tmp_path / "notes") as entry:
+        configure(notes=entry, timeout=5)
+        model = Scripted(turns=[[call("hang", "1")], [call("add_note", "2", text="a")]])
+        talk = Chat(build_graph(model, checkpointer=InMemorySaver()))
+        [hung] = talk.say()
+        talk.answer(*talk.answer(hung))
+    assert (status_of(hung), lines(tmp_path / "notes")) == ("unknown", ["hung", "a 3"])
+    assert "did not answer within 5 s (SIGNOFF_MCP_TIMEOUT)" in talk.results[0].text
+
+
+@pytest.fixture
+def locked():
+    """The port of a server that refuses everyone."""
+
+    class Refuse(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(401)
+
+    with HTTPServer(("127.0.0.1", 0), Refuse) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield server.server_port
+        server.shutdown()
+
+
+def test_each_broken_server_is_explained_and_the_other_tools_work(configure, caplog, locked):
+    caplog.set_level(logging.INFO)
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        settings = configure(
+            timeout=4,
+            missing={"command": "./no-such-program", "args": [SECRET]},
+            crashing={"command": sys.executable, "args": ["-c", "raise SystemExit('no licence')"]},
+            silent=SILENT,
+            down=remote(free_port()),
+            deaf=remote(deaf.getsockname()[1]),
+            locked=remote(locked),
+        )
+        problems = check_servers(settings)
+        talk = Chat(build_graph(checkpointer=InMemorySaver()))
+    causes = {
+        "missing": "check its command",
+        "crashing": "the connection closed. Its output is in",
+        "silent": "did not answer within 4 s",
+        "down": "no connection could be made",
+        "deaf": "did not answer within 4 s",
+        "locked": "an error response'. Check its url and headers",
+    }
+    for name, cause in causes.items():
+        assert cause in problems[name]
+        assert problems[name] in caplog.text
+    assert "no licence" in (settings.data_dir / "mcp" / "crashing.log").read_text()
+    assert SECRET not in caplog.text
+    assert "rejected" in talk.approve("delete_user user_id=u-3", REJECT).text
+
+
+async def test_graph_can_be_built_inside_a_running_event_loop(configure, tmp_path):
+    settings = configure(notes=over_stdio(tmp_path / "notes"))
+    paused = await build_graph(checkpointer=InMemorySaver()).ainvoke(
+        {"messages": [("user", "whoami")]}, {"configurable": {"thread_id": "t"}}
+    )
+    assert paused["__interrupt__"][0].value["name"] == "whoami"
+    assert check_servers(settings) == {"notes": None}
+
+
+def test_clash_of_names_stops_start_up_and_the_fix_that_it_names_works(configure, tmp_path):
+    with over_http(tmp_path / "notes") as entry:
+        with pytest.raises(
+            SetupError, match=r'add_note.*"disabledTools" of the MCP server one or two'
+        ) as clash:
+            configured_tools(configure(one=entry, two=entry))
+        names = str(clash.value).partition("named ")[2].partition(".")[0].split(", ")
+        tools = configured_tools(configure(one={**entry, "disabledTools": names}, two=entry))
+    assert [tool.metadata["mcp_server"] for tool in tools if tool.name == "add_note"] == ["two"]
