@@ -19,7 +19,7 @@ from agent.server.door import request_shown
 logger = logging.getLogger(__name__)
 
 TICK = 0.1
-BATCH = 16
+BATCH = 4  # on a loaded machine a larger batch shares the CPU until all of it times out, and does so again
 MAX_RETRIES = 3  # of a run that keeps failing after its decisions were carried out, such as at the model
 
 Outcome = Literal["at rest", "busy", "woken", "gone"]
@@ -105,6 +105,8 @@ class Waker:
         thread = await api.thread(wakeup.id)
         if restored := thread is None and wakeup.recovering:
             thread = await api.create(wakeup.id, wakeup.graph_id)
+        elif thread and wakeup.recovering and not thread["metadata"].get("graph_id"):
+            thread = await api.name_graph(wakeup.id, wakeup.graph_id)
         if thread is not None and await api.busy(thread):
             return "busy"
         state = await api.state(wakeup.id) if thread else None
