@@ -40,16 +40,21 @@ def test_the_example_policy_reads_the_same_when_saved_on_windows(signoff):
     [
         (rule("x") + rule("y", aprovals=2), "rule 2, aprovals: unknown key"),
         (rule("x", when="args.amount >"), "rule 1, when"),
+        (rule("x", when="args.amount\xa0> 1"), r"'args.amount\xa0> 1' is not valid CEL"),
+        (rule("x", approvals="2"), "without quotes"),
         ("default = ask", "not valid TOML"),
+        ('# copied from a page\ndefault\xa0= "ask"', r"""in 'default\xa0= "ask"'"""),
     ],
 )
 def test_a_bad_policy_is_refused_with_the_file_and_the_cause(signoff, text, words):
-    refused(signoff("policy", "check", draft(text)), "draft.toml", words)
+    line = refused(signoff("policy", "check", draft(text)), "draft.toml", words)
+    assert "<U+000A>" not in line
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        ("", "sets nothing"),
         (rule("send_mail"), "rule 1 (send_mail) matches no tool"),
         (rule("lookup_*", effect="allow") + rule("lookup_user"), "never be reached: rule 1"),
         (rule("delete_user") + rule("delete_conversation") + rule("delete_*"), "rule 1 or rule 2"),

@@ -14,6 +14,8 @@ _STRING = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')""")
 
 
 def find_warnings(policy: Policy, tools: Sequence[BaseTool]) -> list[str]:
+    if not policy.model_fields_set:
+        return ["The file sets nothing, so every call waits for one reviewer and none is denied."]
     schemas = {tool.name: Signature(getattr(tool, "inner", tool)).schema for tool in tools}
     arguments = {name: schema.get("properties", {}) for name, schema in schemas.items()}
     return [

@@ -68,7 +68,15 @@ class Rule(BaseModel):
     @field_validator("when")
     @classmethod
     def _compiles(cls, when: str) -> str:
-        names = set(_compile(when.strip()).variables())
+        try:
+            names = set(_compile(when.strip()).variables())
+        except ValueError as error:
+            # The parser's own text has three lines for each character that it stumbles on.
+            found = re.search(
+                r"<input>:(\d+:\d+): (?:Syntax error: )?(.*?)(?: expecting .*)?$", str(error), re.M
+            )
+            cause = f"{found[2]} (at {found[1]})" if found else str(error).partition("\n")[0]
+            raise ValueError(f"{when[:200]!r} is not valid CEL: {cause}") from None
         bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", when))
         types = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type"}
         unknown = {name for name in names - bound - types if name.isidentifier()} - {
@@ -132,13 +140,17 @@ def load_policy(path: Path | None) -> Policy:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SetupError(f"Policy {path}: larger than 1 MB.")
-        return Policy.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        text = path.read_text(encoding="utf-8-sig")
+        return Policy.model_validate(tomllib.loads(text))
     except OSError as error:
         raise SetupError(f"Policy {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SetupError(f"Policy {path}: not UTF-8 text. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SetupError(f"Policy {path}: not valid TOML: {error}") from None
+        # Quoting the line shows what an editor may not, such as a no-break space or a curly quote.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1][:200] if number else ""
+        raise SetupError(f"Policy {path}: not valid TOML: {error}{line and f' in {line!r}'}") from None
     except ValidationError as error:
         raise SetupError(f"Policy {path}: {'; '.join(map(_explain, error.errors()[:10]))}") from None
 
@@ -153,6 +165,8 @@ def _explain(error: Any) -> str:
             place = str(keys[0])
     cause = {
         "extra_forbidden": "unknown key (keys are lower case, with underscores)",
+        "int_type": "must be a whole number, without quotes",
+        "bool_type": "must be true or false, without quotes",
         "tuple_type": 'must be a list, such as ["…"]',
         "string_pattern_mismatch": "must be one name, without spaces or commas",
     }.get(error["type"], error["msg"].removeprefix("Value error, "))

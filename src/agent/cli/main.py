@@ -1,5 +1,7 @@
 """The `signoff` command. Commands import what is slow only when they run, so `--help` is quick."""
 
+import io
+import sys
 from typing import Any
 
 import typer
@@ -14,6 +16,8 @@ REFUSED, UNAVAILABLE = 1, 3  # a wrong command line is 2
 
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # an export is the same file under every locale
         try:
             return super().invoke(ctx)
         except SignoffError as error:

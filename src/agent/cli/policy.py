@@ -27,11 +27,12 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate a policy, and warn of rules that cannot work as written."""
-    from agent.approvals.lint import find_warnings
     from agent.approvals.policy import load_policy
 
     settings = project.load_environment()
     policy = load_policy(file or settings.policy)
+    from agent.approvals.lint import find_warnings  # slow, and a bad file has no need of it
+
     warnings = find_warnings(policy, project.tools(settings))
     if as_json:
         print_json({"rules": len(policy.rules), "default": policy.default, "warnings": warnings})
