@@ -16,6 +16,7 @@ def after(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("restart"), POLICY) as server:
         client = server.client()
         stale = client.ask("Hello")[0]
+        empty = client.sdk.threads.create()["thread_id"]
         finished = client.ask(mail("finished"))[0]
         deleted = {"paused": client.ask(mail("deleted"))[0], "idle": client.ask("Hello")[0]}
         reused = client.ask("Hello")[0]
@@ -25,6 +26,7 @@ def after(tmp_path_factory):
         rows = server.saved_rows()
 
         client.ask(mail("stale"), stale)
+        client.ask(mail("empty"), empty)
         missing = client.ask(mail("missing"))[0]
         client.decide(request_of(client, finished)["id"], APPROVE).raise_for_status()
         client.answer(finished)
@@ -38,13 +40,19 @@ def after(tmp_path_factory):
         until(lambda: (datetime.now(UTC) - deadline).total_seconds() > 1)
         server.start()
         late = client.decide(request_of(client, expiring)["id"], APPROVE)
-        threads = {"stale": stale, "missing": missing, "finished": finished, "expiring": expiring}
+        threads = {
+            "stale": stale,
+            "missing": missing,
+            "empty": empty,
+            "finished": finished,
+            "expiring": expiring,
+        }
         yield SimpleNamespace(
             server=server, client=client, threads=threads, deleted=deleted, reused=reused, late=late
         )
 
 
-@pytest.mark.parametrize("row", ["missing", "stale"])
+@pytest.mark.parametrize("row", ["missing", "stale", "empty"])
 def test_a_paused_thread_is_listed_again_and_can_be_resumed(after, row):
     client, thread = after.client, after.threads[row]
     until(lambda: paused(client).get(thread) == [request_of(client, thread)["id"]], what="the row")

@@ -46,8 +46,11 @@ async def repeat_lost_deletions() -> None:
         try:
             thread = await api.thread(deletion.thread_id)
             # A later row, or a checkpoint, means that the id has been used again.
-            old = thread and datetime.fromisoformat(thread["created_at"]).timestamp() < deletion.at
-            if old and (await api.state(deletion.thread_id)).checkpoint_id is None:
+            if not thread or datetime.fromisoformat(thread["created_at"]).timestamp() > deletion.at:
+                continue
+            if not thread["metadata"].get("graph_id"):
+                await api.name_graph(deletion.thread_id, host.GRAPH_ID)
+            if (await api.state(deletion.thread_id)).checkpoint_id is None:
                 await api.delete(deletion.thread_id)
         except httpx.HTTPError as error:
             logger.warning("Thread %s could not be deleted again (%r).", deletion.thread_id, error)
