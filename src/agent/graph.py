@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, NotRequired
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
-from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -19,6 +18,7 @@ from agent.approvals.ledger import Ledger
 from agent.context import Context
 from agent.models import Model
 from agent.settings import load_settings
+from agent.steps import Step
 from agent.tools import configured_tools, refuse_clashes
 from agent.turns import add_in_order, unanswered_calls
 
@@ -39,10 +39,10 @@ def route(state: State) -> list[Send] | Literal["model", "__end__"]:
     return "__end__" if not state["messages"] or isinstance(state["messages"][-1], AIMessage) else "model"
 
 
-def context_of(state: State) -> Context:
+def context_of(state: State) -> dict[str, str]:
     given = get_runtime(Context).context
     kept = {} if isinstance(state["messages"][-1], HumanMessage) else state.get("context", {})
-    return Context(**{**kept, **(given.model_dump(exclude_none=True) if given else {})})
+    return {**kept, **(given.model_dump(exclude_none=True) if given else {})}
 
 
 def build_graph(
@@ -58,20 +58,18 @@ def build_graph(
     refuse_clashes(held)
     chat = Model(model, held, settings)
 
-    def call_model(state: State, config: RunnableConfig) -> State:
+    def call_model(state: State) -> State:
         context = context_of(state)
-        messages = chat.reply(state["messages"], context, config)
-        return {"messages": messages, "context": context.model_dump(exclude_none=True)}
+        return {"messages": chat.reply(state["messages"], Context(**context)), "context": context}
 
-    async def acall_model(state: State, config: RunnableConfig) -> State:
+    async def acall_model(state: State) -> State:
         context = context_of(state)
-        messages = await chat.areply(state["messages"], context, config)
-        return {"messages": messages, "context": context.model_dump(exclude_none=True)}
+        return {"messages": await chat.areply(state["messages"], Context(**context)), "context": context}
 
     graph = StateGraph(State, Context, input_schema=Conversation, output_schema=Conversation)
-    graph.add_node("model", RunnableLambda(call_model, acall_model))
+    graph.add_node("model", Step(call_model, acall_model))
     graph.add_node("tools", ToolNode(held))
-    graph.add_conditional_edges(START, route, ["model", "tools", END])
-    graph.add_conditional_edges("model", route, ["model", "tools", END])
+    graph.add_conditional_edges(START, Step(route), ["model", "tools", END])
+    graph.add_conditional_edges("model", Step(route), ["model", "tools", END])
     graph.add_edge("tools", "model")
     return graph.compile(checkpointer, name="agent")

@@ -8,9 +8,10 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langchain_core.messages.tool import invalid_tool_call
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable
 from langchain_core.runnables.config import merge_configs
 from langchain_core.tools import BaseTool
+from langgraph.config import get_config
 from pydantic import SecretStr, ValidationError
 
 from agent.context import SYSTEM_PROMPT, Context
@@ -52,24 +53,22 @@ class Model:
             given = _connect(self._endpoint, settings) if self._endpoint else OfflineModel()
         self._chat: Runnable[Any, AIMessage] = given.bind_tools(tools) if tools else given
 
-    def reply(self, history: list[AnyMessage], context: Context, config: RunnableConfig) -> list[AnyMessage]:
+    def reply(self, history: list[AnyMessage], context: Context) -> list[AnyMessage]:
         if out_of_turns(history):
             return [AIMessage(_STOPPED)]
         streamed = _StreamedArguments()
         try:
-            reply = self._chat.invoke(**self._call(history, context, config, streamed))
+            reply = self._chat.invoke(**self._call(history, context, streamed))
         except Exception as error:
             reply = self._after(error, context)
         return tidy(reply, history, streamed.by_id())
 
-    async def areply(
-        self, history: list[AnyMessage], context: Context, config: RunnableConfig
-    ) -> list[AnyMessage]:
+    async def areply(self, history: list[AnyMessage], context: Context) -> list[AnyMessage]:
         if out_of_turns(history):
             return [AIMessage(_STOPPED)]
         streamed = _StreamedArguments()
         try:
-            reply = await self._chat.ainvoke(**self._call(history, context, config, streamed))
+            reply = await self._chat.ainvoke(**self._call(history, context, streamed))
         except Exception as error:
             reply = self._after(error, context)
         return tidy(reply, history, streamed.by_id())
@@ -78,12 +77,11 @@ class Model:
         self,
         history: list[AnyMessage],
         context: Context,
-        config: RunnableConfig,
         listener: BaseCallbackHandler,
     ) -> dict[str, Any]:
         return {
             "input": [SystemMessage(context.system_prompt or SYSTEM_PROMPT), *history],
-            "config": merge_configs(config, {"callbacks": [listener]}),
+            "config": merge_configs(get_config(), {"callbacks": [listener]}),
             **({"model": context.model} if context.model and self._endpoint else {}),
         }
 

@@ -40,6 +40,7 @@ class Answer:
     request_id: str
     value: Any
     revision: int | None = None  # the revision that was showing, for a value that names none
+    read: Request | None = None  # the request, if the caller has just read it
 
 
 class Ledger:
@@ -123,11 +124,9 @@ class Ledger:
                     event = ("decided", person.name, _decision_details(new, decision))
                     if new.status in OPEN:
                         new = self._unless_denied(new)
-                    if claim and new.status == "approved":
-                        store.save(connection, self.notices, old, new, event)
-                        store.save(connection, self.notices, new, new := rules.claim(new, claim, at))
-                    else:
-                        store.save(connection, self.notices, old, new, event, wake_in=wake_in)
+                    if claim:
+                        new = rules.claim(new, claim, at)
+                    store.save(connection, self.notices, old, new, event, wake_in=wake_in)
                     decided.append(new)
             return decided
         except (Invalid, Conflict, Forbidden, NotFound) as error:
@@ -138,7 +137,7 @@ class Ledger:
     def _check(
         self, person: Person, answer: Answer, tool: Describer | None
     ) -> tuple[Decision, tuple[Call, Verdict] | None]:
-        request = rules.advance(self.get(answer.request_id, person), now())
+        request = rules.advance(_visible(answer.read or self.find(answer.request_id), person), now())
         rules.check_decider(request, person)
         decision = fold(answer.value, request)
         for revision in (answer.revision, decision.revision):

@@ -54,7 +54,7 @@ def pause(ledger: Ledger, tool: Describer, request: Request, place: Place, claim
                 if not (by_id or dated) and heard[-1] in (*heard[:-1], *_heard_nearby(ledger, request)):
                     raise Conflict(_ECHO.format(request.revision))
                 person = Person(place.requester, operator=ledger.settings.auth == "local")
-                answer = Answer(request.id, value, revision)
+                answer = Answer(request.id, value, revision, read=request)
                 [request] = ledger.decide(person, [answer], "resume", claim=claim, tool=tool)
             except (Invalid, Conflict, Forbidden) as refusal:
                 error, request = str(refusal), ledger.find(request.id) or request

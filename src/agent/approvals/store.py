@@ -67,6 +67,8 @@ def _consequences(old: Request | None, new: Request) -> list[Event]:
     if new.status == (old.status if old else "pending"):
         return events
     if new.status == "running":
+        if old and old.status == "pending":  # approved and claimed in one step
+            events.append(("approved", "system", {}))
         approvers = [vote.by for vote in rules.approving_votes(new)]
         details = {
             "args": new.args,
