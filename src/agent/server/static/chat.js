@@ -76,6 +76,7 @@ function showState() {
   const pending = [...cards.values()].filter((card) => card.pending);
   const mine = pending.some((card) => card.element.hasAttribute("data-my-turn"));
   const working = (sending || running) && !pending.length;
+  show($("#count"), pending.length ? say("pending", { count: pending.length }) : "");
   $("#paused").hidden = !pending.length;
   $("#paused [data-mine]").hidden = !mine;
   $("#paused [data-others]").hidden = mine;

@@ -81,6 +81,7 @@ const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60], ["second", 1]].ma
   format: new Intl.NumberFormat(language, { style: "unit", unit, unitDisplay: "narrow" }).format,
 }));
 const moment = new Intl.DateTimeFormat(language, { dateStyle: "medium", timeStyle: "short" });
+const brief = new Intl.DateTimeFormat(language, { month: "short", day: "numeric", hour: "numeric", minute: "numeric" });
 
 function countDown(time) {
   const left = Math.floor((Date.parse(time.dateTime) - Date.now() - skew) / 1000);
@@ -88,13 +89,16 @@ function countDown(time) {
   if (left < 1) return void (time.textContent = say("due"));
   const [large, small] = UNITS.filter(({ size }) => size <= left);
   const parts = [large.format(Math.floor(left / large.size))];
-  if (small) parts.push(small.format(Math.floor((left % large.size) / small.size)));
+  const rest = small && Math.floor((left % large.size) / small.size);
+  if (rest) parts.push(small.format(rest));
   time.textContent = say("left", { time: parts.join(" ") });
 }
 
 function showTimes(root) {
   for (const time of $$("time", root)) {
-    time.title = time.textContent = moment.format(new Date(time.dateTime));
+    const at = new Date(time.dateTime);
+    time.title = moment.format(at);
+    time.textContent = at.getFullYear() === new Date().getFullYear() ? brief.format(at) : time.title;
     if (time.matches(".countdown")) countDown(time);
   }
 }

@@ -1,0 +1,59 @@
+"""A server under `tokens`, with a policy and two tools that reach every state which the pages draw."""
+
+from pathlib import Path
+from uuid import uuid4
+
+from tests.support import Server
+
+POLICY = """
+[[rule]]
+tool = "lookup_*"
+effect = "allow"
+
+[[rule]]
+tool = "refund_order"
+when = "args.amount > 1000"
+effect = "ask"
+risk = "high"
+approvals = 2
+expires_after = "4h"
+
+[[rule]]
+tool = "delete_user"
+effect = "ask"
+risk = "high"
+irreversible = true
+confirm = true
+self_approval = true
+
+[[rule]]
+tool = "send_email"
+effect = "ask"
+self_approval = true
+"""
+
+
+def team_server(folder):
+    return Server(folder, POLICY, SIGNOFF_AUTH="tokens", SIGNOFF_TOOLS=Path(__file__).with_name("tools.py"))
+
+
+def unique(prefix="mail"):
+    return f"{prefix}-{uuid4().hex[:8]}"
+
+
+def person(server, *roles):
+    """A new account, so that tests which share the server share no request."""
+    name = unique("user")
+    client = server.add_user(name, *roles)
+    client.name = name
+    return client
+
+
+def mail(subject, body="Hello"):
+    return f"send_email to=ada@example.com subject={subject} body={body}"
+
+
+def held(client, prompt):
+    """Ask, and return the thread's id and the id of its first request."""
+    thread, interrupts = client.ask(prompt)
+    return thread, interrupts[0]["value"]["request_id"]

@@ -1,0 +1,216 @@
+"""Each decision, from the click to its effect."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.steps import button, card, click, row, shows
+from tests.browser.team import held, mail, person, unique
+from tests.support import APPROVE, REJECT, edit
+
+pytestmark = pytest.mark.system
+
+
+def test_approval_sends_one_mail_and_history_shows_how(team, visit, asker, reviewer):
+    _, id = held(asker, mail(subject := unique()))
+    page = visit(reviewer, f"/inbox?requester={asker.name}")
+    expect(card(page, id)).to_contain_text("rule 4 (send_email)")
+    expect(card(page, id).locator(".context")).to_contain_text(mail(subject))
+    expect(row(page, id)).to_contain_text("left")
+    button(page, "Approve").dblclick()
+    shows(page, id, "done")
+    assert len(team.mails(subject)) == 1
+
+    page.get_by_role("link", name="History").click()
+    expect(row(page, id)).to_contain_text("Done")
+    expect(page.locator(".timeline li")).to_contain_text(
+        [f"{asker.name} asked", f"{reviewer.name} approved revision 1", "Running", "Done"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("opener", "label", "sender", "status"),
+    [
+        ("Reject", "Reason", "Send rejection", "rejected"),
+        ("Respond", "Message to the agent", "Send response", "answered"),
+    ],
+)
+def test_words_in_place_of_approval_reach_the_model(
+    team, visit, asker, reviewer, opener, label, sender, status
+):
+    thread, id = held(asker, mail(subject := unique()))
+    page = visit(reviewer, f"/inbox/{id}")
+    click(page, opener)
+    card(page, id).get_by_label(label).fill("Phone her, 请打电话")
+    click(page, sender)
+    shows(page, id, status)
+    assert "Phone her, 请打电话" in asker.answer(thread)
+    assert not team.mails(subject)
+
+
+def test_edit_shows_errors_by_their_fields_and_a_diff_before_it_runs(team, visit, asker, reviewer):
+    _, id = held(asker, mail(subject := unique()))
+    page = visit(reviewer, f"/inbox/{id}")
+    click(page, "Edit")
+    expect(button(page, "Approve")).to_be_disabled()
+    address = page.get_by_label("to", exact=True)
+    address.fill("nobody")
+    click(page, "Review changes")
+    expect(address).to_have_accessible_description("An email address must have an @-sign.")
+
+    address.fill("bob@example.com")
+    click(page, "Review changes")
+    expect(page.locator("[data-diff] del")).to_have_text("ada")
+    expect(page.locator("[data-diff] ins")).to_have_text("bob")
+    address.fill("eve@example.com")
+    expect(button(page, "Approve with these changes")).to_be_hidden()
+    assert asker.request(id)["status"] == "pending"
+
+    click(page, "Review changes")
+    click(page, "Approve with these changes")
+    shows(page, id, "done")
+    assert [sent["To"] for sent in team.mails(subject)] == ["eve@example.com"]
+
+
+def test_edit_form_follows_the_schema_and_keeps_each_type(visit, asker, reviewer):
+    thread, id = held(asker, "book_trip seats=2 note=window")
+    page = visit(reviewer, f"/inbox/{id}")
+    click(page, "Edit")
+    page.get_by_label("seats").fill(str(2**60 + 1))
+    page.get_by_label("cabin").select_option("business")
+    page.get_by_label("insured").select_option("true")
+    page.get_by_label("note").fill("")
+    page.get_by_label("stops").fill("[Oslo")
+    click(page, "Review changes")
+    expect(page.get_by_label("stops")).to_have_accessible_description("must be valid JSON")
+    page.get_by_label("stops").fill('["Oslo"]')
+    click(page, "Review changes")
+    click(page, "Approve with these changes")
+    shows(page, id, "done")
+    assert json.dumps([2**60 + 1, "business", True, ["Oslo"], None]) in asker.answer(thread)
+
+
+def test_double_click_does_not_pass_the_confirm_step(visit, asker, reviewer):
+    thread, id = held(asker, "delete_user user_id=u-3")
+    page = visit(reviewer, f"/inbox/{id}")
+    expect(card(page, id)).to_contain_text("Cancels orders")
+    button(page, "Approve").dblclick()
+    expect(card(page, id)).to_contain_text("Step 2 of 2")
+    expect(button(page, "Confirm and run")).to_be_enabled()
+    assert asker.request(id)["status"] == "pending"
+    click(page, "Confirm and run")
+    assert "Deleted user u-3" in asker.answer(thread)
+
+
+def test_quorum_shows_progress_and_runs_with_the_second_person(team, visit, asker, reviewer):
+    thread, id = held(asker, "refund_order order_id=o-2 amount=1200 reason=damaged")
+    first, second = (visit(who, f"/inbox/{id}") for who in (reviewer, person(team, "reviewer")))
+    expect(card(first, id)).to_contain_text("Risk score")
+    click(first, "Approve")
+    expect(card(first, id)).to_contain_text("Waiting for someone else")
+    expect(row(second, id)).to_contain_text("1 of 2 approvals")
+    click(second, "Approve")
+    shows(first, id, "done")
+    assert "Refunded 1200.00" in asker.answer(thread)
+
+
+@pytest.mark.parametrize(
+    ("options", "role", "given", "heard"),
+    [
+        ("", "textbox", "blue", "blue"),
+        ("answer_type=number minimum=1 maximum=9", "spinbutton", "7", "7"),
+        ("answer_type=boolean", "radio", "No", "false"),
+        ("answer_type=choice choices=tea,coffee", "radio", "coffee", "coffee"),
+    ],
+)
+def test_question_gets_the_input_for_its_type(visit, asker, options, role, given, heard):
+    thread, id = held(asker, f"ask_human question=Which? {options}")
+    page = visit(asker, f"/inbox/{id}")
+    click(page, "Send answer")
+    expect(card(page, id).get_by_role("alert")).to_contain_text("The answer is empty")
+    if role == "radio":
+        page.get_by_role(role, name=given).check()
+    else:
+        page.get_by_role(role, name="Your answer").fill(given)
+    click(page, "Send answer")
+    assert asker.answer(thread) == heard
+
+
+def test_unknown_outcome_stays_on_top_until_it_is_settled(visit, asker, reviewer):
+    _, id = held(asker, "wire_money account=42")
+    reviewer.decide(id, APPROVE)
+    reviewer.reaches(id, "unknown")
+    held(asker, mail(unique()))
+    page = visit(reviewer, f"/inbox?requester={asker.name}")
+    expect(page.locator(".row").first).to_contain_text("Outcome unknown")
+    click(page, "It did not happen")
+    shows(page, id, "failed")
+    assert asker.request(id)["settled_by"] == reviewer.name
+
+
+def test_second_reviewer_is_told_who_was_first_and_keeps_their_text(team, visit, asker, reviewer):
+    _, id = held(asker, mail(subject := unique()))
+    first, second = (visit(who, f"/inbox/{id}") for who in (reviewer, person(team, "reviewer")))
+    click(second, "Reject")
+    card(second, id).get_by_label("Reason").fill("Wrong customer")
+    click(first, "Approve")
+    expect(card(second, id).get_by_role("alert")).to_contain_text("Someone else was first")
+    click(second, "Send rejection")
+    expect(card(second, id).get_by_role("alert")).to_contain_text(f"{reviewer.name}: approve")
+    expect(card(second, id).get_by_label("Reason")).to_have_value("Wrong customer")
+    click(second, "Show the latest")
+    shows(second, id, "done")
+    assert len(team.mails(subject)) == 1
+
+
+def test_approval_carries_the_revision_on_screen(team, visit, asker, reviewer):
+    _, id = held(asker, "refund_order order_id=o-2 amount=1100 reason=late")
+    page = visit(reviewer, f"/inbox/{id}")
+    person(team, "reviewer").decide(id, edit("refund_order", amount="2000")).raise_for_status()
+    expect(button(page, "Show the latest")).to_be_visible()
+    expect(card(page, id).get_by_role("heading", level=2)).to_contain_text("1100.00")
+    click(page, "Approve")
+    expect(card(page, id).get_by_role("alert")).to_contain_text("was not recorded")
+    assert asker.request(id)["status"] == "pending"
+    click(page, "Show the latest")
+    expect(card(page, id).locator("ins")).to_have_text("2000.00")
+
+
+@pytest.mark.parametrize("fail", [lambda route: route.fulfill(status=500), lambda route: route.abort()])
+def test_server_error_keeps_what_was_typed_and_a_retry_works(visit, asker, reviewer, fail):
+    thread, id = held(asker, mail(unique()))
+    page = visit(reviewer, f"/inbox/{id}")
+    page.route("**/decision", fail, times=1)
+    click(page, "Reject")
+    card(page, id).get_by_label("Reason").fill("Not today")
+    click(page, "Send rejection")
+    expect(card(page, id).get_by_role("alert")).to_contain_text("The server failed")
+    click(page, "Send rejection")
+    assert "Not today" in asker.answer(thread)
+
+
+def test_several_are_read_then_decided_together_but_never_a_high_risk_one(team, visit, asker, reviewer):
+    subject = unique()
+    _, risky = held(asker, "refund_order order_id=o-2 amount=1001 reason=late")
+    asker.ask("\n".join(mail(subject, body) for body in ("one", "two", "three")))
+    page = visit(reviewer, f"/inbox?requester={asker.name}")
+    expect(row(page, risky).get_by_role("checkbox")).to_have_count(0)
+    for box in page.get_by_role("checkbox").all():
+        box.check()
+    click(page, "Review selected")
+    expect(page.get_by_role("dialog").locator(".card")).to_have_count(3)
+
+    first, *others = (request["id"] for request in asker.requests(tool="send_email"))
+    reviewer.decide(first, REJECT)
+    click(page, "Approve all")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Someone else was first")
+    assert len(asker.requests(status="pending")) == 3
+
+    page.keyboard.press("Escape")
+    expect(page.locator("#selection")).to_contain_text("2 selected")
+    click(page, "Review selected")
+    click(page, "Approve all")
+    for id in others:
+        asker.reaches(id, "done")
+    assert len(team.mails(subject)) == 2
