@@ -125,6 +125,10 @@ class Host:
         )
         return cast(Json, created)
 
+    async def name_graph(self, thread_id: str, graph_id: str) -> Json:
+        """A row that was saved before its first run names no graph, and its state then reads as empty."""
+        return cast(Json, await self._api.threads.update(thread_id, metadata={"graph_id": graph_id}))
+
     async def delete(self, thread_id: str) -> None:
         if await self.thread(thread_id) is None:
             raise NotFound("There is no such conversation, or it is not the requester's.")
@@ -179,7 +183,10 @@ class Host:
         )
         for part in [part async for part in parts]:
             if part.event == "error":
-                raise SignoffError(str(part.data.get("message") or part.data))
+                # Aegra's stream says only "execution failed", and keeps the cause with the run.
+                runs = cast(list[Json], await self._api.runs.list(thread_id, status="error", limit=1))
+                cause = runs[0].get("error_message") if runs else None
+                raise SignoffError(str(cause or part.data.get("message") or part.data))
 
 
 def row_is_stale(thread: Json, state: ThreadState) -> bool:

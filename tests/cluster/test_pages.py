@@ -1,0 +1,51 @@
+"""The chat routes, the pages and the command line, with each step at another process."""
+
+import re
+
+import pytest
+
+from tests.cluster.support import mail, request_id
+from tests.support import APPROVE
+
+pytestmark = pytest.mark.cluster
+
+
+def test_a_chat_begun_at_one_process_is_approved_at_the_other_and_only_by_its_owner(cluster, ann, bob):
+    prompt = {"prompt": mail("chat-你好"), "conversation_id": "lunch"}
+    reply = ann[0].http.post("/api/chat/approval", json=prompt).json()
+    assert (reply["needs_approval"], len(reply["interrupts"])) == (True, 1)
+
+    form = {"thread_id": reply["thread_id"], "approved": "true"}
+    assert bob[1].http.post("/api/chat/approval/resume", data=form).status_code == 404
+    intrusion = {"prompt": "hello", "conversation_id": reply["thread_id"]}
+    assert bob[1].http.post("/api/chat/approval", json=intrusion).status_code == 404
+    assert "chat-你好" in ann[1].http.post("/api/chat/approval/resume", data=form).json()["content"]
+    assert ann[0].http.post("/api/chat/approval/resume", data=form).status_code == 409
+    assert len(cluster.mails("chat-你好")) == 1
+
+
+def test_a_sign_in_at_one_process_opens_the_pages_of_the_other(cluster, ann):
+    thread, [interrupt] = ann[0].ask(mail("on-the-page"))
+    browser = cluster.b.client().http
+    assert browser.get("/inbox", headers={"accept": "text/html"}).status_code == 303
+    assert browser.post(f"{cluster.a.url}/signin", data={"token": ann[0].token}).status_code == 303
+
+    for path in (f"/inbox/{request_id(interrupt)}", f"/chat/{thread}/transcript"):
+        assert "on-the-page" in browser.get(path).raise_for_status().text
+    for page in ("/inbox", "/chat"):
+        files = re.findall(r'"(/static/[^"]+)"', browser.get(page).raise_for_status().text)
+        assert {browser.get(file).status_code for file in files} == {200}
+
+    decision = f"/api/approvals/{request_id(interrupt)}/decision"
+    assert browser.post(decision, json=APPROVE).status_code == 403
+    assert browser.post(decision, json=APPROVE, headers={"x-signoff-page": "1"}).status_code == 200
+    ann[0].answer(thread)
+    assert len(cluster.mails("on-the-page")) == 1
+
+
+def test_the_command_line_approves(cluster, ann, bob):
+    thread, [interrupt] = ann[0].ask(mail("by-command"))
+    done = cluster.b.cli("approve", request_id(interrupt), SIGNOFF_TOKEN=bob[1].token)
+    assert done.returncode == 0, done.stderr
+    ann[0].answer(thread)
+    assert len(cluster.mails("by-command")) == 1
