@@ -152,6 +152,7 @@ def test_files_of_other_clients_are_read_as_they_are(tmp_path, monkeypatch):
         ({"command": "x", "type": "http"}, 'needs "url"'),
         ({"command": "x", "env": {"KEY": "${UNSET_HERE}"}}, "env.KEY: the variable UNSET_HERE is not set"),
         ({"url": f"http://me:{SECRET}"}, "url: must be an http"),
+        ({"url": "http://127.0.0.1:1", "headers": {"Key": f"Bearer\u00a0{SECRET}"}}, "Key holds.*not ASCII"),
     ],
 )
 def test_bad_mcp_file_stops_start_up_with_the_cause_and_no_secret(tmp_path, monkeypatch, content, cause):

@@ -92,6 +92,14 @@ class ServerConfig(BaseModel):
             raise ValueError("must be an http:// or https:// address")
         return url
 
+    @field_validator("headers")
+    @classmethod
+    def _sendable(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not (value.isascii() and value.isprintable()):
+                raise ValueError(f"{name} holds a line break or a character that is not ASCII; type it again")
+        return headers
+
     @model_validator(mode="after")
     def _one_way_in(self) -> Self:
         if bool(self.command) == bool(self.url):
