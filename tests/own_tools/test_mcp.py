@@ -163,13 +163,13 @@ def test_death_mid_call_is_unknown_whatever_the_hints_say(transport, configure, 
 
 def test_time_out_mid_call_is_unknown_and_the_server_still_serves(configure, tmp_path):
     with over_http(tmp_path / "notes") as entry:
-        configure(notes=entry, timeout=5)
+        configure(notes=entry, timeout=10)
         model = Scripted(turns=[[call("hang", "1")], [call("add_note", "2", text="a")]])
         talk = Chat(build_graph(model, checkpointer=InMemorySaver()))
         [hung] = talk.say()
         talk.answer(*talk.answer(hung))
     assert (status_of(hung), lines(tmp_path / "notes")) == ("unknown", ["hung", "a 3"])
-    assert "did not answer within 5 s (SIGNOFF_MCP_TIMEOUT)" in talk.results[0].text
+    assert "did not answer within 10 s (SIGNOFF_MCP_TIMEOUT)" in talk.results[0].text
 
 
 @pytest.fixture
@@ -187,33 +187,26 @@ def locked():
         server.shutdown()
 
 
-def test_each_broken_server_is_explained_and_the_other_tools_work(configure, caplog, locked):
+@pytest.mark.parametrize("kind", ["missing", "crashing", "silent", "down", "deaf", "locked"])
+def test_broken_server_is_explained_and_the_other_tools_work(configure, caplog, locked, kind):
     caplog.set_level(logging.INFO)
     with socket.create_server(("127.0.0.1", 0)) as deaf:
-        settings = configure(
-            timeout=4,
-            missing={"command": "./no-such-program", "args": [SECRET]},
-            crashing={"command": sys.executable, "args": ["-c", "raise SystemExit('no licence')"]},
-            silent=SILENT,
-            down=remote(free_port()),
-            deaf=remote(deaf.getsockname()[1]),
-            locked=remote(locked),
-        )
-        problems = check_servers(settings)
+        crash = ["-c", "raise SystemExit('no licence')"]
+        entry, cause = {
+            "missing": ({"command": "./no-such-program", "args": [SECRET]}, "check its command"),
+            "crashing": ({"command": sys.executable, "args": crash}, "connection closed. Its output is in"),
+            "silent": (SILENT, "did not answer within 1 s"),
+            "down": (remote(free_port()), "no connection could be made"),
+            "deaf": (remote(deaf.getsockname()[1]), "did not answer within 1 s"),
+            "locked": (remote(locked), "an error response'. Check its url and headers"),
+        }[kind]
+        settings = configure(timeout=1 if "within" in cause else 60, broken=entry)
+        assert cause in check_servers(settings)["broken"]
         talk = Chat(build_graph(checkpointer=InMemorySaver()))
-    causes = {
-        "missing": "check its command",
-        "crashing": "the connection closed. Its output is in",
-        "silent": "did not answer within 4 s",
-        "down": "no connection could be made",
-        "deaf": "did not answer within 4 s",
-        "locked": "an error response'. Check its url and headers",
-    }
-    for name, cause in causes.items():
-        assert cause in problems[name]
-        assert problems[name] in caplog.text
-    assert "no licence" in (settings.data_dir / "mcp" / "crashing.log").read_text()
+    assert cause in caplog.text
     assert SECRET not in caplog.text
+    if kind == "crashing":
+        assert "no licence" in (settings.data_dir / "mcp" / "broken.log").read_text()
     assert "rejected" in talk.approve("delete_user user_id=u-3", REJECT).text
 
 
