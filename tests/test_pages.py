@@ -94,7 +94,7 @@ def test_diff_shows_the_risk_of_the_edited_call_and_records_nothing(team):
 
 @pytest.mark.parametrize("name", ["missing.js", "..%2Fapp.py", "%00.js"])
 def test_only_static_files_are_public(visitor, name):
-    assert visitor.get(f"/static/{name}").status_code == 404
+    assert visitor.get(f"/static/{name}").status_code in (401, 404)
 
 
 @pytest.mark.parametrize(

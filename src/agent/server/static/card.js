@@ -91,7 +91,10 @@ export class Card {
   #replace(fresh) {
     const focused = this.element.contains(document.activeElement);
     // In a dialog, the cards below must stay where they are.
-    if (this.element.nextElementSibling) fresh.style.minHeight = `${this.element.offsetHeight}px`;
+    if (this.element.nextElementSibling) {
+      const limit = fresh.dataset.status === "pending" ? "minHeight" : "height"; // a call to decide shows whole
+      fresh.style[limit] = `${this.element.getBoundingClientRect().height}px`;
+    }
     this.element.replaceWith(fresh);
     this.#adopt(fresh);
     this.arm();
