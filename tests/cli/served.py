@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.support import BIN, Server
+from tests.support import BIN, Server, until
 
 
 class Served(Server):
@@ -19,3 +19,13 @@ class Served(Server):
             self.process = subprocess.Popen(
                 command, cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
             )
+
+    def __enter__(self):
+        self.launch()
+        try:
+            # Longer than usual: it imports everything twice, and a new install has no bytecode yet.
+            until(self._answers, timeout=360, what="signoff serve to start")
+        except BaseException:
+            self.kill()
+            raise
+        return self
