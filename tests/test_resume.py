@@ -86,6 +86,19 @@ def test_bad_answers_get_clear_errors_and_the_good_one_then_works(server, client
     assert client.request(request_id(pending))["original_args"]["body"] == "你好"
 
 
+def test_the_commands_route_goes_through_the_door_too(server, client, subject):
+    thread, [pending] = client.ask(mail(subject))
+
+    def respond(answer):
+        params = {"interrupt_id": pending["id"], "response": answer, "namespace": []}
+        command = {"id": 1, "method": "input.respond", "params": params}
+        return client.http.post(f"/threads/{thread}/commands", json=command).json()
+
+    assert respond("ok")["type"] == "error"
+    assert respond(APPROVE)["type"] == "success"
+    assert subject in str(client.answer(thread)) and len(server.mails(subject)) == 1
+
+
 def test_a_bare_false_rejects(server, client, subject):
     thread, [pending] = client.ask(mail(subject))
     client.sdk.runs.wait(thread, "agent", command={"resume": False})

@@ -159,6 +159,25 @@ def test_no_route_shows_or_changes_a_thread_of_someone_elses(team):
         )
 
 
+def test_naming_someone_elses_thread_in_a_body_does_not_reach_it(team):
+    marker = uuid4().hex
+    theirs, _ = paused(team.ann, MAIL.format(marker))
+    state = team.ann.sdk.threads.get_state(theirs)
+    own, _ = team.sam.ask("hello")
+    for named in (state["checkpoint"], {"thread_id": theirs}):
+        for naming in ({"checkpoint": named}, {"config": {"configurable": named}}, {"context": named}):
+            for path, body in [
+                (f"/threads/{own}/state/checkpoint", {}),
+                (f"/threads/{own}/history", {}),
+                (f"/threads/{own}/state", {"values": {"messages": "hello"}}),
+                (f"/threads/{own}/runs/wait", RUN),
+                ("/runs/wait", RUN),
+            ]:
+                reply = team.sam.http.post(path, json={**body, **naming}, headers={"connection": "close"})
+                assert marker not in reply.text, (path, naming)
+                assert team.ann.sdk.threads.get_state(theirs) == state, (path, naming)
+
+
 RUN = {"assistant_id": "agent", "input": {"messages": "hello"}}
 WHO_MAY = [  # method, path, body, and the status for: no token, stranger, reviewer, admin, requester
     ("GET", "/threads/{thread}", None, (401, 404, 404, 200, 200)),

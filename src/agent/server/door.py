@@ -67,13 +67,17 @@ async def _record(person: Person, run: NewRun, resume: Any) -> None:
     api = Host(person.name)
     if (thread := await api.thread(run.thread_id)) is None:
         raise NotFound("There is no such thread, or it is not yours.")
+    busy = await api.busy(thread)
     state = await api.state(run.thread_id)
     try:
         if run.checkpoint_ids - {state.checkpoint_id}:
             raise Conflict("That checkpoint is old. Answer at the thread's latest one.")
         values = _by_interrupt(resume, state)
-        if run.rejects_when_busy and await api.busy(thread):
-            raise Conflict("The thread is running, and multitask_strategy is reject.")
+        # The ledger cannot guard an interrupt that a tool raised by itself. Queued behind a run, an answer
+        # to one could reach that tool's next question.
+        unguarded = not all(request_shown(state.interrupts[interrupt_id]) for interrupt_id in values)
+        if busy and (unguarded or run.rejects_when_busy):
+            raise Conflict("The thread is running. Answer when it has paused.")
     except SignoffError as refusal:
         await asyncio.to_thread(_note_refusal, person, run.thread_id, refusal)
         raise
