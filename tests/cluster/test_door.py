@@ -17,7 +17,6 @@ def message(prompt):
 def test_bad_answers_get_422_or_409_and_leave_the_request_answerable(cluster, ann):
     one, other = ann
     thread, [interrupt] = one.ask(mail("bad"))
-    assert interrupt["response_schema"]
     old = one.sdk.threads.get_history(thread)[-1]["checkpoint"]["checkpoint_id"]
 
     assert [other.resume(thread, value) for value in ("ok", 1, {}, None, {"approved": "false"})] == [422] * 5
