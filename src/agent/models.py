@@ -9,9 +9,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.runnables import Runnable
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 from pydantic import SecretStr, ValidationError
 
 from agent.context import SYSTEM_PROMPT, Context
@@ -81,7 +80,7 @@ class Model:
     ) -> dict[str, Any]:
         return {
             "input": [SystemMessage(context.system_prompt or SYSTEM_PROMPT), *history],
-            "config": merge_configs(get_config(), {"callbacks": [listener]}),
+            "config": merge_configs(ensure_config(), {"callbacks": [listener]}),
             **({"model": context.model} if context.model and self._endpoint else {}),
         }
 

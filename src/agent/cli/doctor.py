@@ -137,7 +137,7 @@ class _Examination:
             # With the tools bound, since some endpoints refuse them. A call in the reply is not run.
             model = Model(None, self._tools or (), self._settings)
             try:
-                model.reply([HumanMessage("Reply with the word OK.")], Context(), {})
+                model.reply([HumanMessage("Reply with the word OK.")], Context())
             except SignoffError as error:
                 raise SetupError(str(error).removesuffix(" Run the thread again to retry.")) from None
         yield "ok", project.model_in_use(self._settings)
