@@ -91,31 +91,23 @@ class Wakeups:
             connection.execute(change.values(wake_at=wake_at, recovering=True, lease_until=0, attempts=0))
 
     def take_due(self, limit: int) -> list[Wakeup]:
-        """Lease due threads, the latest first: a new decision does not wait for a long recovery."""
+        """Lease due threads from both ends of the queue.
+
+        The latest, so that a new decision does not wait for a long recovery. The oldest, so that busy
+        threads, which are due again and again, starve no other.
+        """
         at = time.time()
         due = select(threads).where(threads.c.wake_at <= at, threads.c.lease_until <= at)
-        due = due.order_by(threads.c.wake_at.desc()).limit(limit)
+        oldest = due.order_by(threads.c.wake_at).limit(limit - limit // 2)
+        latest = due.order_by(threads.c.wake_at.desc()).limit(limit // 2)
         with self._db.read() as connection:
-            if connection.execute(due).first() is None:
+            if connection.execute(oldest).first() is None:
                 return []
         until = at + LEASE_SECONDS
         with self._db.write() as connection:
-            taken = [Wakeup(**{**row._asdict(), "lease_until": until}) for row in connection.execute(due)]
-            ids = [wakeup.id for wakeup in taken]
-            connection.execute(update(threads).where(threads.c.id.in_(ids)).values(lease_until=until))
-        return taken
-
-    def hold(self, thread_id: str, seconds: float) -> bool:
-        """Take a thread's lease, if it is free, and let it lapse by itself."""
-        at = time.time()
-        with self._db.write() as connection:
-            until = connection.scalar(select(threads.c.lease_until).where(threads.c.id == thread_id))
-            if until is not None and until > at:
-                return False
-            connection.execute(
-                update(threads).where(threads.c.id == thread_id).values(lease_until=at + seconds)
-            )
-        return True
+            rows = {row.id: row for end in (oldest, latest) for row in connection.execute(end)}
+            connection.execute(update(threads).where(threads.c.id.in_(rows)).values(lease_until=until))
+        return [Wakeup(**{**row._asdict(), "lease_until": until}) for row in rows.values()]
 
     def release(self, wakeup: Wakeup, *, again_in: float | None, attempts: int, recovering: bool) -> None:
         mine = update(threads).where(threads.c.id == wakeup.id, threads.c.lease_until == wakeup.lease_until)
