@@ -51,6 +51,15 @@ def test_a_bare_approval_is_not_also_its_own_confirmation(ann):
     assert ann[1].request(request_id(interrupt))["status"] == "done"
 
 
+def test_an_interrupt_has_its_response_schema_in_the_stream_and_in_the_state(ann):
+    thread = ann[0].sdk.threads.create()["thread_id"]
+    parts = list(ann[0].sdk.runs.stream(thread, **message(mail("schema")), stream_mode="updates"))
+    [streamed] = [i for part in parts if part.event == "updates" for i in part.data.get("__interrupt__", ())]
+    [stored] = ann[1].interrupts(thread)
+    assert streamed["response_schema"] == stored["response_schema"]
+    assert "approve" in str(stored["response_schema"])
+
+
 def test_a_run_with_no_input_is_taken_and_approves_nothing(cluster, ann):
     thread, [interrupt] = ann[0].ask(mail("no-input"))
     ann[1].sdk.runs.wait(thread, "agent")

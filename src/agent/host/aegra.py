@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from importlib import import_module
 from typing import Any
 
+from langgraph.types import Interrupt
 from langgraph_sdk import Auth
 from pydantic import ValidationError
 from sqlalchemy import text
@@ -34,6 +35,7 @@ def adapt(app: Starlette, auth: Auth, door: Door) -> None:
     """Call on import: Aegra's workers take runs from the shared queue before the app's start-up begins."""
     if on_aegra():
         _refuse_unsafe(auth)
+        _keep_response_schemas()
         app.add_middleware(_Runs, door=door)
 
 
@@ -63,6 +65,19 @@ def _refuse_unsafe(auth: Auth) -> None:
     }
     if problems := [problem for problem, found in unsafe.items() if found]:
         raise SetupError(f"On Aegra, {'; '.join(problems)}.")
+
+
+def _keep_response_schemas() -> None:
+    """Aegra sends only an interrupt's id and value, and has no setting or hook that adds to them."""
+    serializer = _aegra("core.serializers.general").GeneralSerializer
+    plain = serializer._serialize_object
+
+    def serialize(self: Any, value: Any) -> Any:
+        schema = value.response_schema if isinstance(value, Interrupt) else None
+        data = plain(self, value)
+        return {**data, "response_schema": schema} if isinstance(schema, dict) else data
+
+    serializer._serialize_object = serialize
 
 
 class _Runs:
