@@ -49,6 +49,12 @@ def _ledger() -> None:
         sa.Column("recovering", sa.Boolean, nullable=False, server_default=sa.false()),
     )
     op.create_table(
+        "signoff_deletions",
+        sa.Column("thread_id", sa.Text, nullable=False),
+        sa.Column("owner", sa.Text, nullable=False),
+        sa.Column("at", sa.Double, nullable=False, index=True),
+    )
+    op.create_table(
         "signoff_notices",
         sa.Column("seq", Serial, primary_key=True),
         sa.Column("target", sa.Text, nullable=False),
