@@ -11,7 +11,7 @@ from email import message_from_bytes, policy
 from pathlib import Path
 
 import httpx
-from langgraph_sdk import get_sync_client
+from langgraph_sdk.client import SyncLangGraphClient
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -21,6 +21,7 @@ OFFLINE = {
     "LANGSMITH_TRACING": "false",
 }
 SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_")
+KEEP_ALIVE = httpx.Limits(keepalive_expiry=2)  # httpx's own 5 s would race the server, which closes at 5 s
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
 
 
@@ -54,8 +55,8 @@ class Client:
     def __init__(self, url, token=None):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.token = token
-        self.sdk = get_sync_client(url=url, headers=headers, api_key=None, timeout=90)
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=90)
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=90, limits=KEEP_ALIVE)
+        self.sdk = SyncLangGraphClient(self.http)
 
     def ask(self, prompt, thread=None, **run):
         """Send a message. Returns the thread's id and the interrupts that it paused on."""

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.browser.team import held, mail, person, team_server, unique
-from tests.support import ROOT
+from tests.support import KEEP_ALIVE, ROOT
 
 PAGE = {"x-signoff-page": "1"}
 
@@ -20,7 +20,7 @@ def team(tmp_path_factory):
 
 @pytest.fixture
 def visitor(team):
-    with httpx.Client(base_url=team.url, timeout=90) as client:
+    with httpx.Client(base_url=team.url, timeout=90, limits=KEEP_ALIVE) as client:
         yield client
 
 

@@ -30,7 +30,12 @@ class Client:
         if url.scheme not in ("http", "https") or not url.host:
             raise SetupError("SIGNOFF_URL must be an address such as http://127.0.0.1:2024.")
         self._where = without_secrets(settings.url)
-        self._http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"} if token else {})
+        self._http = httpx.Client(
+            base_url=url,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            # The server closes an idle connection after 5 s, which httpx's own 5 s would race.
+            limits=httpx.Limits(keepalive_expiry=2),
+        )
 
     def __enter__(self) -> "Client":
         return self
