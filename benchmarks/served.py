@@ -33,14 +33,14 @@ def serving(folder: Path, *names: str) -> Server:
 
 
 def run(sdk: Any, thread: str, graph: str, **how: Any) -> tuple[float, float, Any]:
-    """Returns the run's time, the part of it spent in the server's queue, and its last update."""
+    """Returns the run's time, the part of it spent in the server's queue, and its updates."""
     start, created, parts = time.perf_counter(), [], []
     note = lambda _: created.append(time.perf_counter())  # noqa: E731
     for part in sdk.runs.stream(
         thread, graph, stream_mode="updates", durability="sync", on_run_created=note, **how
     ):
         parts.append((time.perf_counter(), part.data))  # the first comes when a worker takes the run
-    return time.perf_counter() - start, parts[0][0] - created[0], parts[-1][1]
+    return time.perf_counter() - start, parts[0][0] - created[0], [update for _, update in parts]
 
 
 def cycles(rounds: int) -> None:
@@ -56,7 +56,7 @@ def cycles(rounds: int) -> None:
                 asking, queued, paused = run(
                     sdk, thread, name, input={"messages": [{"role": "user", "content": "1"}]}
                 )
-                answers = {pending["id"]: APPROVE for pending in paused["__interrupt__"]}
+                answers = {pending["id"]: APPROVE for pending in paused[-1]["__interrupt__"]}
                 resuming, queued_again, done = run(sdk, thread, name, command={"resume": answers})
                 assert "Done." in str(done)
                 if number >= 0:
