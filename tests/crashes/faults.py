@@ -60,6 +60,13 @@ async def _wake(original, host, thread, graph_id, state, *args, **kwargs):
     await original(host, thread, graph_id, state, *args, **kwargs)
 
 
+@_wrap(Host, "create")
+async def _create(original, host, thread_id, *args):
+    if f"{thread_id}.raced" in _EARLIER:  # the owner's client makes the lost row again, just before the waker
+        await host._api.threads.create(thread_id=thread_id, if_exists="do_nothing")
+    return await original(host, thread_id, *args)
+
+
 @_wrap(Ledger, "claim")
 def _claim(original, ledger, request_id, *args, **kwargs):
     _park(ledger.find(request_id), "woken")

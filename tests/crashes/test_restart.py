@@ -28,6 +28,8 @@ def after(tmp_path_factory):
         client.ask(mail("stale"), stale)
         client.ask(mail("empty"), empty)
         missing = client.ask(mail("missing"))[0]
+        raced = client.ask(mail("raced"))[0]
+        (server.parked / f"{raced}.raced").touch()
         client.decide(request_of(client, finished)["id"], APPROVE).raise_for_status()
         client.answer(finished)
         deleted["unsaved"] = client.ask(mail("unsaved"))[0]
@@ -44,6 +46,7 @@ def after(tmp_path_factory):
             "stale": stale,
             "missing": missing,
             "empty": empty,
+            "raced": raced,
             "finished": finished,
             "expiring": expiring,
         }
@@ -52,7 +55,7 @@ def after(tmp_path_factory):
         )
 
 
-@pytest.mark.parametrize("row", ["missing", "stale", "empty"])
+@pytest.mark.parametrize("row", ["missing", "stale", "empty", "raced"])
 def test_a_paused_thread_is_listed_again_and_can_be_resumed(after, row):
     client, thread = after.client, after.threads[row]
     until(lambda: paused(client).get(thread) == [request_of(client, thread)["id"]], what="the row")

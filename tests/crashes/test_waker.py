@@ -59,3 +59,17 @@ def test_deleting_threads_together_cancels_their_requests_and_no_others(rig):
     for thread in deleted:
         client.reaches(request_of(client, thread)["id"], "cancelled")
     assert {request_of(client, thread)["status"] for thread in kept} == {"pending"}
+
+
+def test_an_update_during_other_threads_deletions_reaches_its_own_thread(rig):
+    threads = rig.client().sdk.threads
+    ids = [threads.create()["thread_id"] for _ in range(40)]
+    kept = ids[1::2]
+
+    def change(thread):
+        return threads.update(thread, metadata={"name": thread}) if thread in kept else threads.delete(thread)
+
+    with ThreadPoolExecutor(10) as pool:
+        list(pool.map(change, ids))
+
+    assert [threads.get(thread)["metadata"].get("name") for thread in kept] == kept

@@ -126,7 +126,7 @@ class Host:
         return cast(Json, created)
 
     async def name_graph(self, thread_id: str, graph_id: str) -> Json:
-        """A row that was saved before its first run names no graph, and its state then reads as empty."""
+        """A row that has had no run names no graph, and its state then reads as empty."""
         return cast(Json, await self._api.threads.update(thread_id, metadata={"graph_id": graph_id}))
 
     async def delete(self, thread_id: str) -> None:

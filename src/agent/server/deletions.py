@@ -21,16 +21,16 @@ _THREAD = re.compile(r"/threads/([^/]+)")
 class Deletions:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        # The server finds a row's position, awaits, and then removes whichever row is at that position.
+        # The server finds a row's position, awaits, and then removes or patches whichever row is there.
         self._one_at_a_time = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        thread = _THREAD.fullmatch(scope["path"]) if scope.get("method") == "DELETE" else None
+        thread = _THREAD.fullmatch(scope["path"]) if scope.get("method") in ("DELETE", "PATCH") else None
         if not (thread or scope.get("path") == "/threads/prune") or not host.needs_recovery():
             return await self._app(scope, receive, send)
 
         async def record_first(message: Message) -> None:
-            if thread and message.get("status") == 204:
+            if thread and scope["method"] == "DELETE" and message.get("status") == 204:
                 owner = scope["signoff.caller"].person.name
                 await asyncio.to_thread(ledger().wakeups.deleted, str(UUID(thread[1])), owner)
             await send(message)

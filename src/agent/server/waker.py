@@ -105,8 +105,9 @@ class Waker:
         thread = await api.thread(wakeup.id)
         if restored := thread is None and wakeup.recovering:
             thread = await api.create(wakeup.id, wakeup.graph_id)
-        elif thread and wakeup.recovering and not thread["metadata"].get("graph_id"):
-            thread = await api.name_graph(wakeup.id, wakeup.graph_id)
+        if thread and not thread["metadata"].get("graph_id"):
+            # Its owner made this row, perhaps a moment ago, so it is not the waker's to delete.
+            thread, restored = await api.name_graph(wakeup.id, wakeup.graph_id), False
         if thread is not None and await api.busy(thread):
             return "busy"
         state = await api.state(wakeup.id) if thread else None
