@@ -217,6 +217,33 @@ def test_sub_agents_in_one_plain_tool_node_run_only_what_was_approved(pay, paid,
     assert paid == [first.value["args"]["amount"]]
 
 
+def test_second_sub_agent_of_a_task_is_refused_while_the_first_waits_but_not_after_it(pay, paid):
+    first, second = (agent([pay], [one], checkpointer=None) for one in THREE[:2])
+    job = {"messages": [("user", "pay")]}
+
+    def together(state):
+        try:
+            return first.invoke(job)
+        finally:
+            refusals.append(second.invoke(job)["messages"][-1].text)
+
+    def in_turn(state):
+        first.invoke(job)
+        return second.invoke(job)
+
+    def chat_of(node):
+        graph = StateGraph(MessagesState).add_node(node).add_edge(START, node.__name__)
+        return Chat(graph.compile(InMemorySaver()), thread=node.__name__)
+
+    refusals = []
+    chat_of(together).approve()
+    assert "Send(" in refusals[0] and paid == [1]
+
+    chat = chat_of(in_turn)
+    [later] = chat.answer(chat.say()[0])
+    assert (chat.answer(later), paid) == ([], [1, 1, 2])
+
+
 def test_approved_tool_that_pauses_fails_with_the_fix_and_leaves_nothing_pending(pay, paid, mode):
     delegate = gated(delegate_to(agent([pay], THREE[:1], checkpointer=None), mode))
     result = Chat(agent([delegate], [call("delegate", job="pay")]), mode).approve()

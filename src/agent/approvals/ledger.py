@@ -12,6 +12,7 @@ from agent.approvals.accounts import Accounts
 from agent.approvals.decisions import fold
 from agent.approvals.describe import Describer
 from agent.approvals.notices import Notices
+from agent.approvals.place import side_by_side
 from agent.approvals.policy import load_policy
 from agent.approvals.request import LOCAL, OPEN, Args, Call, Decision, Person, Request, Verdict, now
 from agent.approvals.tables import requests
@@ -241,6 +242,12 @@ def _not_worth_asking(connection: Connection, request: Request) -> str | None:
         if other.fingerprint == request.fingerprint and other.status == "unknown":
             return "this same call may already have happened"
         if other.task == request.task:
+            return ONE_TASK_EACH
+    if "|" in request.task:
+        waiting = select(requests.c.task).where(
+            requests.c.thread_id == request.thread_id, requests.c.status.in_(OPEN)
+        )
+        if any(side_by_side(request.task, task) for task in connection.scalars(waiting).all()):
             return ONE_TASK_EACH
     return None
 

@@ -74,6 +74,13 @@ def locate(name: str, args: Args, call_id: str | None, state: Any, config: Runna
     )
 
 
+def side_by_side(task: str, other: str) -> bool:
+    """Whether two calls are in different sub-agents of one task, where the first to pause drops the other."""
+    # LangGraph numbers a task's sub-graphs after the first: "tools:id|tools:id" and "tools:id|1|tools:id".
+    fork = next(((a, b) for a, b in zip(task.split("|"), other.split("|"), strict=False) if a != b), ())
+    return any(part.isdigit() for part in fork)
+
+
 def _messages(state: Any) -> list[Any]:
     if isinstance(state, list):
         return state
