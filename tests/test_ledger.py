@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent.approvals import audit, payload, queue
+from agent.approvals import audit, payload, queue, rules
 from agent.approvals.ledger import Answer
-from agent.approvals.request import LOCAL, Person
+from agent.approvals.request import LOCAL, Person, now
 from agent.errors import Conflict, Forbidden, Invalid, NotFound
 from tests.inprocess import Chat, payments
 from tests.scripted import call
@@ -151,6 +151,28 @@ def test_of_many_racing_reviewers_one_wins_and_of_many_racing_workers_one_runs()
         [winner] = [number for number, status in enumerate(pool.map(attempt, range(8))) if status]
         list(pool.map(lambda _: case.effects(), range(8)))
     assert case.paid == [("ann", 100 + winner)]
+
+
+def lapsed():
+    """An approved call whose worker, `dead`, claimed it and fell silent."""
+    case = Case()
+    case.decide(RITA, APPROVE)
+    case.ledger.claim(case.id, "dead")
+    case.ledger.under_claim(case.id, "dead", lease_until=now() - rules.LEASE)
+    case.ledger.sweep()
+    return case
+
+
+def test_a_lapsed_claim_is_unknown_and_does_not_run_again():
+    case = lapsed()
+    assert (case.effects(), case.ledger.get(case.id, RITA).status) == ([], "unknown")
+
+
+def test_a_late_result_replaces_unknown_but_not_what_a_person_settled():
+    open_, settled = lapsed(), lapsed()
+    settled.ledger.settle(settled.id, RITA, happened=False)
+    assert open_.ledger.under_claim(open_.id, "dead", status="done").status == "done"
+    assert settled.ledger.under_claim(settled.id, "dead", status="done").status == "failed"
 
 
 def test_a_request_that_the_accounts_can_never_satisfy_says_so():

@@ -32,7 +32,8 @@ tool = "pay"
 when = "args.amount == 13"
 confirm = true
 """
-PEOPLE = st.sampled_from([Person(name, ("reviewer",)) for name in ("rita", "rob")])
+TEAM = [Person(name, ("reviewer",)) for name in ("rita", "rob")]
+PEOPLE = st.sampled_from(TEAM)
 AMOUNTS = st.sampled_from([5, 13, 500])
 ANSWERS = st.sampled_from([APPROVE] * 5 + [REJECT, "ok", *(edit("pay", amount=n) for n in (5, 13, 500))])
 WHICH = st.integers(0, 1)
@@ -88,6 +89,13 @@ class Promises(RuleBasedStateMachine):
         else:
             assert before.status == "pending" and not stale
             self.acknowledged.append((before.id, person.name, answer != REJECT, after.args["amount"]))
+
+    @rule(which=WHICH, crash=st.sampled_from(["before", "after"]))
+    def approve_fully_and_crash(self, which, crash):
+        """Random steps alone seldom get as far as a claim."""
+        for person in TEAM * 2:
+            self.decide(which, person, APPROVE, stale=0)
+        self.wake(crash, fork=False)
 
     @rule(crash=st.sampled_from([None, "before", "after"]), fork=st.booleans())
     def wake(self, crash, fork):
