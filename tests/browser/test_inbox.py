@@ -54,8 +54,10 @@ def test_filters_and_paging_reach_every_request(visit, asker):
     expect(page.locator(".row")).to_have_count(25)
     page.get_by_role("link", name="Older").click()
     expect(page.locator(".row")).to_have_count(2)
+    page.wait_for_load_state()  # the rows show before the page's script has loaded
     page.get_by_label("Risk", exact=True).select_option("high")
     expect(page.locator(".row")).to_contain_text(["Refund 1002.00"])
+    page.wait_for_load_state()
     page.get_by_label("Tool", exact=True).select_option("send_email")
     expect(page.get_by_text("No request matches")).to_be_visible()
 
@@ -181,6 +183,7 @@ def test_axe_finds_nothing_serious(visit, reviewer, theme, viewport):
     click(page, "Sign in")
     page.get_by_role("link", name="Chat", exact=True).click()
     expect(button(page, "Send")).to_be_visible()
+    page.wait_for_load_state()
     check()
     refund = "refund_order order_id=o-2 amount=1004 reason=late"
     say(page, "\n".join([mail("a\u200bb"), refund, "ask_human question=Sure? answer_type=boolean"]))
