@@ -13,12 +13,14 @@ import pytest
 
 from tests.support import BIN, ROOT, clean_env
 
+STORED = ROOT / "tests" / "stored"
+
 
 def run(*command):
     return subprocess.run(command, env=clean_env(), capture_output=True, text=True, timeout=120, check=True)
 
 
-@pytest.mark.parametrize("dumps", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("dumps", sorted(STORED.glob("[0-9]" * 4)), ids=lambda path: path.name)
 def test_a_paused_thread_keeps_its_request_and_runs_once(dumps, tmp_path):
     (data := tmp_path / ".signoff").mkdir()
     for dump in dumps.glob("*.sql"):
