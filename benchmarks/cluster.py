@@ -17,23 +17,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from benchmarks import chaos
-from benchmarks.chaos_record import Report, Witness
-from tests.cluster.support import Cluster, mail, request_id
-from tests.postgres import Postgres
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, chaos, until
+from tests.harness.chaos_record import Witness
+from tests.harness.cluster import Cluster, mail, request_id
+from tests.harness.postgres import Postgres
 
 REVIEWERS = 8  # deciding at a time
 ALONE = 20  # decisions timed one by one
-
-
-def run_chaos(cluster: Cluster, witness: Witness, requests: int, kills: int, seed: int = 1) -> Report:
-    deployment = chaos.Deployment(
-        requesters=cluster.add_user("requester", "reviewer"),
-        reviewers=cluster.add_user("reviewer", "reviewer"),
-        crash=lambda random: random.choice(cluster.nodes).restart(),
-    )
-    return chaos.run(deployment, witness, requests=requests, kills=kills, seed=seed)
 
 
 @dataclass(frozen=True)
@@ -86,6 +76,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["speed", "chaos"])
     parser.add_argument("--requests", type=int)
+    parser.add_argument("--alone", type=int, default=ALONE)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -98,10 +89,14 @@ def main() -> int:
         Cluster(folder, postgres, chaos.POLICY, **witness.settings) as cluster,
     ):
         if options.what == "speed":
-            print(run_speed(cluster, witness, options.requests or 80))
+            print(run_speed(cluster, witness, options.requests or 80, options.alone))
+            assert {len(mails) for mails in witness.mails.values()} == {1}
+            print(f"{len(witness.mails)} mails, none twice")
         else:
             print(
-                report := run_chaos(cluster, witness, options.requests or 1000, options.kills, options.seed)
+                report := chaos.on_cluster(
+                    cluster, witness, options.requests or 1000, options.kills, options.seed
+                )
             )
             if not report.passed:
                 print(f"The servers' logs are in {folder}.")

@@ -5,17 +5,15 @@ import time
 from collections.abc import Callable
 from statistics import median
 from typing import Any
-from unittest.mock import patch
 
+from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from agent.approvals import store
-from agent.approvals.ledger import Ledger
-from agent.approvals.request import Request, Verdict, digest, now
-from agent.server import services
-from agent.server.app import app
-from agent.settings import load_settings
 from benchmarks.measure import report, scratch
+from signoff import Signoff
+from signoff.core.request import Call, Origin, Request, Review, Verdict, digest, system_clock
+from signoff.ledger import store
+from signoff.web.app import add_routes
 
 RARE = (
     60  # requests of the filtered tool. They are the oldest, so a scan from the newest would read everything.
@@ -25,29 +23,29 @@ RARE = (
 class Inbox:
     def __init__(self, pending: int) -> None:
         os.environ["SIGNOFF_DATA_DIR"] = f"pending-{pending}"
-        self.ledger, self.pending = Ledger(load_settings()), pending
-        token = self.ledger.accounts.add("rita", ["reviewer"])
+        self.signoff, self.pending, app = Signoff(), pending, FastAPI()
+        add_routes(app, self.signoff)
+        token = self.signoff.accounts.add("rita", ["reviewer"])
         self.http = TestClient(app, headers={"authorization": f"Bearer {token}"})
         self.undecided = (digest(number) for number in range(RARE, pending, 2))
-        with self.ledger.db.write() as connection:
+        with self.signoff.db.write() as connection:
             for number in range(pending):
-                store.save(connection, self.ledger.notices, None, self._request(number), wake_in=86400)
+                store.save(connection, store.Change.opening(self._request(number)), system_clock(), 86400)
 
     def _request(self, number: int) -> Request:
         """Every other one is for a role that the reviewer does not hold."""
         args = {"to": f"person{number}@example.com", "subject": "Your order", "body": "It has shipped. " * 10}
         roles = ("finance",) if number >= RARE and number % 2 else ("reviewer",)
+        name = "publish_post" if number < RARE else "send_email"
         return Request(
-            **dict.fromkeys(("args", "policy_args", "original_args"), args),
             id=digest(number),
-            name="publish_post" if number < RARE else "send_email",
-            description="Send a mail",
-            status="pending",
-            thread_id=digest("thread", number),
             requester=f"user{number % 50}",
-            graph_id="agent",
-            verdicts=(Verdict(rule="the default", effect="ask", roles=roles),),
-            created_at=now(),
+            created_at=system_clock(),
+            call=Call(name=name, sent=args, args=args, policy_args=args, description="Send a mail"),
+            review=Review(
+                verdicts=(Verdict(rule="the default", effect="ask", roles=roles),), original_args=args
+            ),
+            origin=Origin(conversation=digest("thread", number), wake="agent"),
         )
 
     def page(self, **filters: Any) -> None:
@@ -62,7 +60,7 @@ class Inbox:
         assert decided["status"] == "approved"
 
     def sweep(self) -> None:
-        assert not self.ledger.sweep() and not self.ledger.wakeups.take_due(16)
+        assert not self.signoff.ledger.sweep() and not self.signoff.wakeups.take_due(16)
 
 
 WORK: dict[str, Callable[[Inbox], None]] = {
@@ -82,10 +80,6 @@ def main(scale: float = 1) -> None:
             times: dict[int, list[float]] = {inbox.pending: [] for inbox in inboxes}
             for number in range(max(2, int(60 * scale))):
                 for inbox in inboxes[:: 1 if number % 2 else -1]:
-                    # One process serves both ledgers in turn, so that their runs can be interleaved.
-                    with patch.object(services, "Ledger", return_value=inbox.ledger):
-                        services.ledger.cache_clear()
-                        services.ledger()
                     start = time.perf_counter()
                     step(inbox)
                     times[inbox.pending].append(1000 * (time.perf_counter() - start))

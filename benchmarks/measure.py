@@ -7,7 +7,7 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from tests.support import clean_env
+from tests.harness import clean_env
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any
 
 from benchmarks.measure import report, scratch
-from tests.support import APPROVE, ROOT, Server, until
+from tests.harness import APPROVE, ROOT, Server, until
 
 GRAPHS = {"signoff": "ours", "stock": "stock"}
 STOCK_CHECKPOINTER = """

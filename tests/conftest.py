@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from tests.postgres import Postgres
-from tests.support import OFFLINE, SETTINGS, Server
+from tests.harness import OFFLINE, SETTINGS, Server
+from tests.harness.postgres import Postgres
 
 
 @pytest.fixture(autouse=True)

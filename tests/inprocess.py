@@ -1,5 +1,7 @@
 """The real graph with no server, and a `pay` tool whose effects can be counted."""
 
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 from langchain_core.messages import ToolMessage
@@ -8,9 +10,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from agent import build_graph
-from agent.approvals.ledger import Ledger
-from agent.approvals.request import LOCAL
-from agent.settings import load_settings
+from signoff import Signoff
+from signoff.core.request import LOCAL
+from signoff.errors import Conflict, Invalid
 from tests.scripted import Scripted
 
 
@@ -21,12 +23,18 @@ class Chat:
         self._parts = {"model": Scripted(turns=list(turns)) if turns else model, "tools": tools}
         self.saver = InMemorySaver()
         self.config = {"configurable": {"thread_id": str(uuid4())}}
+        self._ahead = timedelta()
         self.reload()
 
-    def reload(self):
+    def reload(self, **parts):
         """As after a restart: the settings and the policy are read again."""
-        self.graph = build_graph(**self._parts, checkpointer=self.saver)
-        self.ledger = Ledger(load_settings())
+        self._parts |= parts
+        self.signoff = Signoff(clock=lambda: datetime.now(UTC) + self._ahead)
+        self.graph = build_graph(**self._parts, checkpointer=self.saver, signoff=self.signoff)
+        self.ledger = self.signoff.ledger
+
+    def advance(self, **span):
+        self._ahead += timedelta(**span)
 
     def run(self, value, **options):
         """Returns the interrupts that the run paused on."""
@@ -48,6 +56,13 @@ class Chat:
     @property
     def results(self):
         return [message.text for message in self.messages if isinstance(message, ToolMessage)]
+
+
+def enrol(signoff, *people):
+    """Give these people accounts, since an approval counts only while its giver has one."""
+    for person in people:
+        with suppress(Conflict, Invalid):  # it exists, or its name is reserved
+            signoff.accounts.add(person.name, person.roles)
 
 
 def payments():

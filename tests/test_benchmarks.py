@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, clean_env
+from tests.harness import ROOT, clean_env
 
 pytestmark = pytest.mark.system
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.browser.team import mail, person, team_server, unique
-from tests.support import APPROVE, Server, free_port, until
+from tests.harness import APPROVE, Server, free_port, until
 
 RESUME = "/api/chat/approval/resume"
 

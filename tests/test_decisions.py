@@ -3,12 +3,12 @@
 import jsonschema
 import pytest
 
-from agent.approvals.ledger import Answer
-from agent.approvals.request import LOCAL
-from agent.errors import Conflict, Invalid
+from signoff.core.request import LOCAL
+from signoff.errors import Conflict, Invalid
+from signoff.ledger.ledger import Answer
+from tests.harness import APPROVE, edit
 from tests.inprocess import Chat, payments
 from tests.scripted import call
-from tests.support import APPROVE, edit
 
 SHOWN = {"action": "pay", "args": {"to": "ann", "amount": "100"}}
 UNCHANGED, CHANGED, NOTHING = [("ann", 100)], [("ann", 7)], []
@@ -70,7 +70,7 @@ def test_each_spelling_means_one_of_the_four_decisions(paused, answer, effect, m
     chat, pending, paid = paused
     assert chat.resume({pending.id: answer}) == []
     assert paid == effect
-    assert [(vote.by, vote.type) for vote in chat.request(pending).decisions] == [("local", means)]
+    assert [(vote.by, vote.type) for vote in chat.request(pending).review.votes] == [("local", means)]
 
 
 def test_anything_unclear_is_refused_and_changes_nothing(paused):

@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 
-from tests.support import BIN, ROOT, clean_env
+from tests.harness import BIN, ROOT, clean_env
 
 
 def test_langgraph_dockerfile_takes_the_configuration_and_keeps_every_part_of_it(tmp_path):

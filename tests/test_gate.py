@@ -8,10 +8,10 @@ from langchain_core.tools import tool
 from langgraph.types import Command
 
 from agent import gated
-from agent.errors import SignoffError
+from signoff.errors import SignoffError
+from tests.harness import APPROVE, REJECT, edit
 from tests.inprocess import Chat, payments
 from tests.scripted import Scripted, call
-from tests.support import APPROVE, REJECT, edit, until
 
 PAY = [call("pay", to="ann", amount=100)]
 CONFIRM = '[[rule]]\ntool = "pay"\nconfirm = true'
@@ -264,12 +264,11 @@ def test_a_state_edit_makes_a_new_request_that_an_old_approval_does_not_cover():
 
 
 def test_an_approval_after_the_deadline_runs_nothing(policy):
-    policy('expires_after = "0.2s"')
+    policy('expires_after = "1h"')
     paid, pay = payments()
     chat = Chat(PAY, tools=[pay])
     [pending] = chat.say()
-    opened = chat.request(pending).created_at.timestamp()
-    until(lambda: time.time() > opened + 0.2)
+    chat.advance(hours=1)
     assert chat.resume(APPROVE) == []
     assert (paid, chat.request(pending).status) == ([], "expired")
     assert "expired" in chat.results[0]

@@ -1,17 +1,18 @@
 """The ledger's rules on each database: quorums, revisions, races and who sees what."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent.approvals import audit, payload, queue, rules
-from agent.approvals.ledger import Answer
-from agent.approvals.request import LOCAL, Person, now
-from agent.errors import Conflict, Forbidden, Invalid, NotFound
-from tests.inprocess import Chat, payments
+from signoff.core.execution import Outcome
+from signoff.core.request import Person
+from signoff.core.views import view
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound
+from signoff.ledger import audit, listing
+from signoff.ledger.ledger import Answer
+from tests.harness import APPROVE, REJECT, edit
+from tests.inprocess import Chat, enrol, payments
 from tests.scripted import call
-from tests.support import APPROVE, REJECT, edit, until
 
 TEAM = """
 [[rule]]
@@ -24,13 +25,13 @@ roles = ["finance"]
 tool = "pay"
 when = "args.to == 'late'"
 roles = ["finance"]
-escalate_after = "0.2s"
+escalate_after = "1h"
 escalate_to = ["manager"]
 
 [[rule]]
 tool = "pay"
 when = "args.to == 'soon'"
-expires_after = "0.2s"
+expires_after = "1h"
 
 [[rule]]
 tool = "pay"
@@ -50,15 +51,12 @@ class Case:
         self.ledger, self.id = self.chat.ledger, self.chat.say()[0].value["request_id"]
 
     def decide(self, person, decision):
+        enrol(self.chat.signoff, person)
         return self.ledger.decide(person, [Answer(self.id, decision)], "test")[0].status
 
     def effects(self):
         self.chat.run(None)
         return self.paid
-
-    def wait_out(self, seconds):
-        opened = self.ledger.get(self.id, LOCAL).created_at.timestamp()
-        until(lambda: time.time() > opened + seconds)
 
 
 @pytest.fixture(autouse=True)
@@ -114,7 +112,7 @@ def test_the_wrong_person_is_refused_and_that_is_on_the_record():
     for person, refusal in [(RITA, NotFound), (ADMIN, Forbidden), (Person("local", ("finance",)), Forbidden)]:
         with pytest.raises(refusal):
             case.decide(person, APPROVE)
-    events = queue.list_events(case.ledger.db, ADMIN, request_id=case.id).items
+    events = listing.list_events(case.ledger.db, ADMIN, request_id=case.id).items
     assert [(e["event"], e["actor"]) for e in events[1:]] == [
         ("refused", n) for n in ("rita", "root", "local")
     ]
@@ -122,16 +120,16 @@ def test_the_wrong_person_is_refused_and_that_is_on_the_record():
 
 def test_escalation_lets_more_roles_decide_and_see_from_then_on():
     case = Case(to="late")
-    case.wait_out(0.2)
-    assert queue.list_requests(case.ledger.db, MAX).items == []
+    case.chat.advance(hours=1)
+    assert listing.list_requests(case.ledger.db, MAX).items == []
     assert (case.ledger.sweep(), case.ledger.sweep()) == (1, 0)
-    assert [request.id for request in queue.list_requests(case.ledger.db, MAX).items] == [case.id]
+    assert [request.id for request in listing.list_requests(case.ledger.db, MAX).items] == [case.id]
     assert case.decide(MAX, APPROVE) == "approved"
 
 
 def test_a_decision_after_the_deadline_gets_409_before_any_sweep():
     case = Case(to="soon")
-    case.wait_out(0.2)
+    case.chat.advance(hours=1)
     with pytest.raises(Conflict, match="expired"):
         case.decide(RITA, APPROVE)
     case.ledger.sweep()
@@ -157,8 +155,8 @@ def lapsed():
     """An approved call whose worker, `dead`, claimed it and fell silent."""
     case = Case()
     case.decide(RITA, APPROVE)
-    case.ledger.claim(case.id, "dead")
-    case.ledger.under_claim(case.id, "dead", lease_until=now() - rules.LEASE)
+    case.ledger.claim(case.ledger.find(case.id), "dead")
+    case.chat.advance(seconds=12)
     case.ledger.sweep()
     return case
 
@@ -171,19 +169,21 @@ def test_a_lapsed_claim_is_unknown_and_does_not_run_again():
 def test_a_late_result_replaces_unknown_but_not_what_a_person_settled():
     open_, settled = lapsed(), lapsed()
     settled.ledger.settle(settled.id, RITA, happened=False)
-    assert open_.ledger.under_claim(open_.id, "dead", status="done").status == "done"
-    assert settled.ledger.under_claim(settled.id, "dead", status="done").status == "failed"
+    assert open_.ledger.report(open_.id, "dead", Outcome("finish")).status == "done"
+    assert settled.ledger.report(settled.id, "dead", Outcome("finish", "Paid.")).status == "failed"
+    late = listing.list_events(settled.ledger.db, RITA, request_id=settled.id).items[-1]
+    assert (late["event"], late["data"]) == ("reported", {"outcome": "done", "result": "Paid."})
 
 
 def test_a_request_that_the_accounts_can_never_satisfy_says_so():
     case = Case(amount=2000)
 
     def warning():
-        return payload.view(case.ledger.get(case.id, ADMIN), ADMIN, case.ledger.people())["warning"]
+        return view(case.ledger.get(case.id, ADMIN), ADMIN, case.chat.signoff.people.everyone())["warning"]
 
-    case.ledger.accounts.add("fay", ["finance"])
+    case.chat.signoff.accounts.add("fay", ["finance"])
     assert "needs 2 with the role finance" in warning()
-    case.ledger.accounts.add("Finn ", ["Finance"])
+    case.chat.signoff.accounts.add("Finn ", ["Finance"])
     assert warning() is None
 
 
@@ -192,13 +192,13 @@ def test_each_person_lists_what_they_made_or_may_decide():
     sees = {RITA: [small.id], FAY: [large.id], STRANGER: [], Person("local"): [large.id, small.id]}
     for person, ids in {**sees, ADMIN: [large.id, small.id]}.items():
         db = small.ledger.db
-        assert [request.id for request in queue.list_requests(db, person).items] == ids
-        assert {event["request_id"] for event in queue.list_events(db, person).items} == set(ids)
+        assert [request.id for request in listing.list_requests(db, person).items] == ids
+        assert {event["request_id"] for event in listing.list_events(db, person).items} == set(ids)
         for filters in (
             {"id_prefix": large.id[:12]},
             {"thread_id": large.chat.config["configurable"]["thread_id"]},
         ):
-            assert len(queue.list_requests(db, person, **filters).items) == (large.id in ids)
+            assert len(listing.list_requests(db, person, **filters).items) == (large.id in ids)
 
 
 def test_the_trail_holds_what_was_shown_what_ran_and_who_said_why():
@@ -207,7 +207,7 @@ def test_the_trail_holds_what_was_shown_what_ran_and_who_said_why():
         case.decide(RITA, "ok")
     case.decide(RITA, {**edit("pay", amount=7), "message": "少一点\0"})
     case.effects()
-    events = {event["event"]: event for event in queue.list_events(case.ledger.db, RITA).items}
+    events = {event["event"]: event for event in listing.list_events(case.ledger.db, RITA).items}
     assert list(events) == ["opened", "refused", "decided", "approved", "running", "done"]
     assert (events["opened"]["data"]["args"]["amount"], events["opened"]["data"]["rule"]) == (
         10,
@@ -216,15 +216,15 @@ def test_the_trail_holds_what_was_shown_what_ran_and_who_said_why():
     assert (events["decided"]["actor"], events["decided"]["data"]["message"]) == ("rita", "少一点\0")
     assert events["running"]["data"]["args"]["amount"] == 7
     assert events["done"]["data"]["result"] == "Paid 7 to ann."
-    assert audit.verify(case.ledger.db) == audit.Verification(6, events["done"]["hash"])
+    assert audit.verify(case.ledger.db) == audit.Verification(7, events["done"]["hash"])
 
 
 def test_an_allowed_call_is_on_the_trail_but_not_in_the_queue(policy):
     policy('default = "allow"')
     chat = Chat()
     chat.say("lookup_user user_id=u-1")
-    assert queue.list_requests(chat.ledger.db, ADMIN).items == []
-    assert [e["event"] for e in queue.list_events(chat.ledger.db, ADMIN).items] == [
+    assert listing.list_requests(chat.ledger.db, ADMIN).items == []
+    assert [e["event"] for e in listing.list_events(chat.ledger.db, ADMIN).items] == [
         "opened",
         "running",
         "done",

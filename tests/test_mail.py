@@ -9,9 +9,9 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from tests.harness import APPROVE, edit, free_port
 from tests.inprocess import Chat
 from tests.scripted import call
-from tests.support import APPROVE, edit, free_port
 
 MAIL = {"to": "ada@example.com", "subject": "你好, Chloé", "body": "第一行\n.\nlast"}
 

@@ -2,10 +2,8 @@
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import text
 
-from agent.db import Database
-from tests.support import APPROVE, REJECT, Server, until
+from tests.harness import APPROVE, REJECT, Server, until
 
 PENDING, OLDEST, LAG = (
     f"signoff_{name}" for name in ("pending_requests", "oldest_pending_seconds", "waker_lag_seconds")
@@ -82,9 +80,7 @@ def test_lag_grows_while_a_wake_up_cannot_be_sent_and_falls_when_it_can(team):
     thread, [interrupt] = asker.ask("send_email to=a@example.com subject=lag body=Hello")
 
     def lease_until(time):  # as another process would that took the thread and then hung
-        with Database(team.data / "signoff.db").write() as connection:
-            change = text("UPDATE signoff_threads SET lease_until = :time WHERE id = :id")
-            connection.execute(change, {"time": time, "id": thread})
+        team.query("UPDATE signoff_threads SET lease_until = :time WHERE id = :id", time=time, id=thread)
 
     lease_until(1e12)
     admin.decide(interrupt["value"]["request_id"], APPROVE).raise_for_status()

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from langgraph.types import Command
 
-from agent.errors import SignoffError
+from signoff.errors import SignoffError
+from tests.harness import APPROVE, Server, free_port
 from tests.inprocess import Chat, payments
-from tests.support import APPROVE, Server, free_port
 
 PAY = [("call-1", "pay", '{"to": "安", "amount": 100}')]
 

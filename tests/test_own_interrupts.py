@@ -1,6 +1,6 @@
 """A tool that the policy allows may call `interrupt()` itself. The door keeps its answers apart too."""
 
-from tests.support import Server
+from tests.harness import Server
 
 TOOLS = '''
 from langchain_core.tools import tool
@@ -18,7 +18,7 @@ def test_the_first_answer_sent_twice_or_a_retried_run_does_not_answer_the_second
     with Server(tmp_path, 'default = "allow"', SIGNOFF_TOOLS="survey.py") as server:
         client = server.client()
         thread, [first] = client.ask("survey")
-        run = client.sdk.runs.create(thread, "agent", command={"resume": "Ada"}, after_seconds=3)
+        run = client.sdk.runs.create(thread, "agent", command={"resume": "Ada"}, after_seconds=2)
         assert client.resume(thread, {first["id"]: "Ada"}) == 409
         client.sdk.runs.join(thread, run["run_id"])
         assert client.resume(thread, {first["id"]: "Ada"}) == 409

@@ -9,8 +9,7 @@ from zipfile import ZipFile
 import pytest
 from uv import find_uv_bin
 
-from tests.cli.served import Served
-from tests.support import ROOT
+from tests.harness import ROOT, Server
 
 pytestmark = pytest.mark.system
 
@@ -46,10 +45,10 @@ def wheel(repository, tmp_path_factory):
 
 def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
     with ZipFile(wheel) as archive:
-        held = {name for name in archive.namelist() if name.startswith("agent/")}
+        held = {name for name in archive.namelist() if name.startswith(("agent/", "signoff/"))}
     source = repository / "src"
     assert held == {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
-    for part in ("approvals/policy.toml", "migrations/versions/", "/templates/", "/static/", "py.typed"):
+    for part in ("policy/samples.toml", "migrations/versions/", "/templates/", "/static/", "py.typed"):
         assert any(part in name for name in held), part
 
 
@@ -60,10 +59,10 @@ def test_an_installed_copy_sends_the_mail_that_was_approved(origin, repository, 
     run(find_uv_bin(), "venv", "--python", sys.executable, scripts.parent)
     run(find_uv_bin(), "pip", "install", "--python", scripts / "python", target)
     assert str(scripts.parent) in run(scripts / "python", "-I", "-c", "import agent; print(agent.__file__)")
-    server = Served(tmp_path / "elsewhere", scripts)
+    server = Server(tmp_path / "elsewhere", packaged=True, scripts=scripts)
 
     def signoff(*arguments):
-        return run(server.signoff, *arguments, cwd=server.folder, env=server.env)
+        return run(scripts / "signoff", *arguments, cwd=server.folder, env=server.env)
 
     signoff("init")
     with server:

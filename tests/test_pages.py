@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.browser.team import held, mail, person, team_server, unique
-from tests.support import KEEP_ALIVE, ROOT
+from tests.harness import KEEP_ALIVE, ROOT
 
 PAGE = {"x-signoff-page": "1"}
 
@@ -112,7 +112,7 @@ def test_language_follows_the_browser(visitor, accepted, language):
 
 
 def test_every_phrase_has_its_chinese_with_the_same_placeholders():
-    folder = ROOT / "src/agent/server"
+    folder = ROOT / "src/signoff/web"
     chinese = json.loads((folder / "translations/zh-Hans.json").read_bytes())
     source = "".join(path.read_text(encoding="utf-8") for path in (folder / "templates").iterdir())
     assert {phrase for _, phrase in re.findall(r"""\b_\((["'])(.+?)\1""", source)} <= chinese.keys()

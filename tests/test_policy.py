@@ -1,10 +1,10 @@
 import pytest
 
 from agent import build_graph
-from agent.errors import SetupError
+from signoff.errors import SetupError
+from tests.harness import edit
 from tests.inprocess import Chat, payments
 from tests.scripted import call
-from tests.support import edit
 
 TIERS = """
 default = "deny"

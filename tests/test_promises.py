@@ -13,13 +13,14 @@ from langchain_core.tools import tool
 from langgraph.types import Command
 
 from agent import current_call
-from agent.approvals import audit, queue, rules
-from agent.approvals.ledger import Answer
-from agent.approvals.request import LOCAL, OPEN, Person, now
-from agent.errors import Conflict, Invalid
-from tests.inprocess import Chat
+from signoff.core import execution
+from signoff.core.request import LOCAL, OPEN, Person
+from signoff.errors import Conflict, Invalid
+from signoff.ledger import audit, listing
+from signoff.ledger.ledger import Answer
+from tests.harness import APPROVE, REJECT, edit
+from tests.inprocess import Chat, enrol
 from tests.scripted import call
-from tests.support import APPROVE, REJECT, edit
 
 POLICY = """
 [[rule]]
@@ -63,6 +64,7 @@ class Promises(RuleBasedStateMachine):
         )
         self.chat.config["max_concurrency"] = 1
         self.ledger = self.chat.ledger
+        enrol(self.chat.signoff, *TEAM)
         self.first = sorted(self.chat.say(), key=lambda pending: pending.value["tool_call_id"])
         self.ids = [pending.value["request_id"] for pending in self.first]
         self.paused = self.chat.graph.get_state(self.chat.config).config
@@ -71,24 +73,26 @@ class Promises(RuleBasedStateMachine):
         return self.ledger.get(request_id, LOCAL)
 
     def let_pass(self, request_id, span):
-        self.ledger.change(request_id, lambda request: rules.advance(request, now() + span))
+        self.ledger.change(request_id, lambda request: execution.advance(request, self.ledger.clock() + span))
 
     def run(self, value, config=None):
         with suppress(Died):
             self.chat.graph.invoke(value, config or self.chat.config, durability="sync")
         for request_id in self.ids:
-            self.let_pass(request_id, rules.LEASE)
+            self.let_pass(request_id, self.ledger.lease)
 
     @rule(which=WHICH, person=PEOPLE, answer=ANSWERS, stale=st.sampled_from([0, 0, 0, 1]))
     def decide(self, which, person, answer, stale):
         before = self.request(self.ids[which])
         try:
-            [after] = self.ledger.decide(person, [Answer(before.id, answer, before.revision - stale)], "test")
+            [after] = self.ledger.decide(
+                person, [Answer(before.id, answer, before.review.revision - stale)], "test"
+            )
         except (Conflict, Invalid):
             assert self.request(before.id) == before
         else:
             assert before.status == "pending" and not stale
-            self.acknowledged.append((before.id, person.name, answer != REJECT, after.args["amount"]))
+            self.acknowledged.append((before.id, person.name, answer != REJECT, after.call.args["amount"]))
 
     @rule(which=WHICH, crash=st.sampled_from(["before", "after"]))
     def approve_fully_and_crash(self, which, crash):
@@ -120,7 +124,7 @@ class Promises(RuleBasedStateMachine):
             votes = [vote for vote in self.acknowledged if vote[0] == request_id]
             assert all(approves for _, _, approves, _ in votes)
             approvers = [name for _, name, _, seen in votes if seen == amount]
-            asked = {amount, self.request(request_id).original_args["amount"]}
+            asked = {amount, self.request(request_id).review.original_args["amount"]}
             assert len(set(approvers)) >= (2 if 500 in asked else 1)
             assert len(approvers) >= (2 if 13 in asked else 1)
 
@@ -134,10 +138,10 @@ class Promises(RuleBasedStateMachine):
     @invariant()
     def never_lost_and_on_the_record(self):
         for request_id in self.ids:
-            events = queue.list_events(self.ledger.db, LOCAL, request_id=request_id).items
+            events = listing.list_events(self.ledger.db, LOCAL, request_id=request_id).items
             deciders = [name for decided, name, _, _ in self.acknowledged if decided == request_id]
             request = self.request(request_id)
-            assert [vote.by for vote in request.decisions] == deciders
+            assert [vote.by for vote in request.review.votes] == deciders
             assert [event["actor"] for event in events if event["event"] == "decided"] == deciders
             assert request.status in ["pending", *(event["event"] for event in events)]
 

@@ -8,7 +8,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from tests.support import APPROVE, REJECT, ROOT, clean_env, edit, free_port, until
+from tests.harness import APPROVE, REJECT, ROOT, clean_env, edit, free_port, until
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_a_second_answer_gets_409_at_any_checkpoint_and_sends_nothing(server, cl
 
 def test_a_resume_queued_before_the_interrupt_exists_gets_409(server, client, subject):
     thread = client.sdk.threads.create()["thread_id"]
-    run = client.sdk.runs.create(thread, "agent", input={"messages": mail(subject)}, after_seconds=3)
+    run = client.sdk.runs.create(thread, "agent", input={"messages": mail(subject)}, after_seconds=2)
     assert client.resume(thread, APPROVE) == 409
     client.sdk.runs.join(thread, run["run_id"])
     assert len(client.interrupts(thread)) == 1 and server.mails(subject) == []

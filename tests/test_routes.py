@@ -4,7 +4,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.support import REJECT
+from tests.harness import REJECT
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import BIN, ROOT, clean_env
+from tests.harness import BIN, ROOT, clean_env
 
 STORED = ROOT / "tests" / "stored"
 

@@ -9,9 +9,8 @@ from uuid import uuid4
 
 import pytest
 
-from agent.approvals.accounts import Accounts
-from agent.db import Database
-from tests.support import APPROVE, REJECT, Server, edit, free_port, until
+from signoff.identity.accounts import Accounts
+from tests.harness import APPROVE, REJECT, Server, edit, free_port, until
 
 POLICY = """
 [[rule]]
@@ -23,9 +22,9 @@ self_approval = true
 [[rule]]
 tool = "publish_post"
 risk = "low"
-escalate_after = "1s"
+escalate_after = "1h"
 escalate_to = ["manager"]
-expires_after = "4s"
+expires_after = "4h"
 """
 MAIL = "send_email to=ada@example.com subject={} body=secret-body"
 PUBLIC = {"/ok", "/api/health", "/signin"}
@@ -33,7 +32,7 @@ PUBLIC = {"/ok", "/api/health", "/signin"}
 # Lists the routes that the running server really has, those left out of its OpenAPI document too.
 LISTING = """
 from starlette.routing import Mount, WebSocketRoute
-from agent.server.app import app
+from tests.harness.clocked import app
 
 def walk(routes, prefix=""):
     for route in routes:
@@ -57,7 +56,7 @@ def team(tmp_path_factory):
         "SIGNOFF_NOTIFY_URLS": f"json://127.0.0.1:{hook}/hunter2",
         "SIGNOFF_PUBLIC_URL": "https://so.example/",
     }
-    server = Server(tmp_path_factory.mktemp("team"), POLICY, SIGNOFF_AUTH="tokens", **settings)
+    server = Server(tmp_path_factory.mktemp("team"), POLICY, clocked=True, SIGNOFF_AUTH="tokens", **settings)
     (server.folder / "listing.py").write_text(LISTING)
     server.config["http"]["app"] = "./listing.py:app"
     roles = {
@@ -266,7 +265,7 @@ def test_an_approval_does_not_let_anyone_delete_someone_elses_conversation(team)
 
 
 def test_a_rotation_or_removal_holds_from_the_next_request(team):
-    accounts, old = Accounts(Database(team.server.data / "signoff.db")), team.server.add_user("temp")
+    accounts, old = Accounts(team.server.database), team.server.add_user("temp")
 
     def statuses(client):
         return {
@@ -296,6 +295,9 @@ def test_notices_wait_for_a_receiver_that_is_down_and_carry_no_arguments(team):
             pass
 
     thread, request_id = paused(team.ann, "publish_post title=secret-title content=secret-body")
+    team.server.advance(3600)
+    until(lambda: team.ann.request(request_id)["escalated"])
+    team.server.advance(3 * 3600)
     assert "expired" in team.ann.answer(thread)
     until(lambda: "took no notice" in team.server.log.read_text())
 
@@ -306,6 +308,7 @@ def test_notices_wait_for_a_receiver_that_is_down_and_carry_no_arguments(team):
 
     with ThreadingHTTPServer(("127.0.0.1", team.hook), Receiver) as receiver:
         threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        team.server.advance(300)  # past the back-off
         until(lambda: len(ours()) == 3)
         receiver.shutdown()
     headlines = ("Approval needed", "Escalated", "Expired")

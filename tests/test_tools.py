@@ -5,8 +5,8 @@ import json
 import pytest
 from sqlalchemy import text
 
+from tests.harness import APPROVE, edit
 from tests.inprocess import Chat
-from tests.support import APPROVE, edit
 
 
 def look_up(line):
@@ -48,7 +48,8 @@ def test_two_approved_refunds_never_pay_more_than_the_order(database):
     both = [paused_on("refund_order order_id=o-1 amount=200 reason=x") for _ in range(2)]
     for chat, _ in both:
         chat.resume(APPROVE)
-    assert [chat.request(pending).status for chat, pending in both] == ["done", "failed"]
+    assert [chat.request(pending).status for chat, pending in both] == ["done", "cancelled"]
+    assert "Only 99.00 of order o-1 is left" in both[1][0].results[0]
     assert look_up("lookup_order order_id=o-1")["refunded"] == "200.00"
 
 
@@ -64,13 +65,13 @@ def test_a_bad_amount_is_refused_before_anyone_is_asked_and_in_an_edit(amount):
     assert look_up("lookup_order order_id=o-1")["refunded"] == "0.00"
 
 
-def test_an_update_shows_old_and_new_and_fails_if_the_old_value_has_moved(database):
+def test_an_update_shows_old_and_new_and_asks_again_if_the_old_value_has_moved(database):
     late, stale = paused_on("update_user_info user_id=u-1 field=nickname new_value=Al")
     chat, pending = paused_on("update_user_info user_id=u-1 field=nickname new_value=爱丽丝")
     assert pending.value["facts"] == {"old_value": "Alice", "new_value": "爱丽丝"}
     chat.resume(APPROVE)
-    late.resume(APPROVE)
-    assert late.request(stale).status == "failed"
+    [again] = late.resume(APPROVE)
+    assert (late.request(stale).status, again.value["facts"]["old_value"]) == ("pending", "爱丽丝")
     assert look_up("lookup_user user_id=u-1")["nickname"] == "爱丽丝"
 
 

@@ -13,14 +13,14 @@ from langgraph.runtime import get_runtime
 from langgraph.types import Checkpointer, Send
 from typing_extensions import TypedDict  # on 3.11, pydantic gives Studio no schema for typing's own
 
-from agent.approvals.gate import gated
-from agent.approvals.ledger import Ledger
 from agent.context import Context
-from agent.models import Model
-from agent.settings import load_settings
+from agent.models import Model, endpoint
+from agent.offline import examples_for
 from agent.steps import Step
 from agent.tools import configured_tools, refuse_clashes
-from agent.turns import add_in_order, unanswered_calls
+from agent.turns import add_in_order
+from signoff import Signoff, entry, gated
+from signoff.langgraph.history import unanswered_calls
 
 
 class Conversation(TypedDict):
@@ -49,14 +49,18 @@ def build_graph(
     model: BaseChatModel | None = None,
     tools: Sequence[BaseTool | Callable[..., Any]] | None = None,
     checkpointer: Checkpointer = None,
+    *,
+    signoff: Signoff | None = None,
 ) -> CompiledStateGraph[State, Context, Conversation, Conversation]:
     """The compiled agent. The model and the tools default to the settings; every tool passes the policy."""
-    settings = load_settings()
-    ledger = Ledger(settings)
+    signoff = entry.chosen(signoff) or Signoff()
+    settings = signoff.settings
     chosen = configured_tools(settings) if tools is None else tools
-    held = [gated(tool).model_copy(update={"ledger": ledger}) for tool in chosen]
+    held = [gated(tool, signoff=signoff) for tool in chosen]
     refuse_clashes(held)
     chat = Model(model, held, settings)
+    if model is None and endpoint(settings) is None:
+        signoff.chat_examples = examples_for([tool.name for tool in held])
 
     def call_model(state: State) -> State:
         context = context_of(state)

@@ -14,10 +14,10 @@ from langchain_core.tools import BaseTool
 from pydantic import SecretStr, ValidationError
 
 from agent.context import SYSTEM_PROMPT, Context
-from agent.errors import SignoffError
 from agent.offline import OfflineModel
-from agent.settings import Settings
 from agent.turns import MAX_TURNS, out_of_turns, tidy
+from signoff.errors import SignoffError
+from signoff.settings import Settings
 
 _STOPPED = f"I stopped after {MAX_TURNS} steps without finishing. Send another message to go on."
 

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -23,6 +23,10 @@ EXAMPLES = (
 # One command: it ends at a line break that is outside quotes.
 _LINE = re.compile(r"""(?:[^\n'"\\]++|\\.|"(?:[^"\\]++|\\.)*+"|'[^']*+'|['"\\])++""", re.DOTALL)
 _MAX_CHUNKS = 200
+
+
+def examples_for(tools: Collection[str]) -> tuple[str, ...]:
+    return tuple(example for example in EXAMPLES if example.split()[0] in tools)
 
 
 class OfflineModel(BaseChatModel):
@@ -93,7 +97,7 @@ class OfflineModel(BaseChatModel):
         return ToolCall(name=name, args=args, id=f"call_{uuid4().hex[:24]}")
 
     def _help(self) -> str:
-        examples = [example for example in EXAMPLES if example.split()[0] in self.usage]
+        examples = examples_for(self.usage)
         shown = {example.split()[0] for example in examples}
         lines = [*examples, *(usage for name, usage in self.usage.items() if name not in shown)]
         return (

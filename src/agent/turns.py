@@ -1,4 +1,4 @@
-"""Keeps a conversation in the shape that providers accept: each tool call, then exactly one tool message."""
+"""Keeps what the model sends within limits, and in the shape that providers accept back."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,9 @@ from uuid import uuid4
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolCall, ToolMessage
 from langgraph.graph import add_messages
 
-from agent.approvals.arguments import check_limits
-from agent.errors import Invalid
+from signoff.core.limits import check_limits, check_numbers
+from signoff.errors import Invalid
+from signoff.langgraph.history import in_order
 
 MAX_CALLS = 64  # in one turn of the model
 MAX_TURNS = 20  # of the model, for one message from the user
@@ -19,26 +20,7 @@ _NOT_JSON = "Its arguments are not a valid JSON object. Send the call again."
 
 def add_in_order(old: Any, new: Any) -> list[AnyMessage]:
     """`add_messages`, but a tool message goes right after its call, even if the user has written since."""
-    groups: list[list[AnyMessage]] = []
-    waiting: dict[str | None, list[AnyMessage]] = {}
-    for message in cast(list[AnyMessage], add_messages(old, new)):
-        if isinstance(message, ToolMessage) and message.tool_call_id in waiting:
-            waiting.pop(message.tool_call_id).append(message)
-            continue
-        groups.append([message])
-        if isinstance(message, AIMessage):
-            waiting.update((call["id"], groups[-1]) for call in message.tool_calls)
-    return [message for group in groups for message in group]
-
-
-def unanswered_calls(messages: Sequence[AnyMessage]) -> list[ToolCall]:
-    calls: dict[str, ToolCall] = {}
-    for message in messages:
-        if isinstance(message, AIMessage):
-            calls.update((call["id"], call) for call in message.tool_calls if call["id"])
-        elif isinstance(message, ToolMessage):
-            calls.pop(message.tool_call_id, None)
-    return list(calls.values())
+    return in_order(cast(list[AnyMessage], add_messages(old, new)))
 
 
 def out_of_turns(messages: Sequence[AnyMessage]) -> bool:
@@ -79,6 +61,7 @@ def _problem(args: Any, streamed: str | None, calls: int) -> str | None:
         return _NOT_JSON
     try:
         check_limits(args)
+        check_numbers(args)
         json.loads(streamed or "{}", strict=False)
     except Invalid as error:
         return str(error)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from uuid import uuid4
 
-from tests.support import Server
+from tests.harness import Server
 
 POLICY = """
 [[rule]]

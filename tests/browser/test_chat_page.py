@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from tests.browser.steps import button, click, say
 from tests.browser.team import mail, unique
-from tests.support import APPROVE
+from tests.harness import APPROVE
 
 pytestmark = pytest.mark.system
 

@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from tests.browser.steps import button, card, click, row, shows
 from tests.browser.team import held, mail, person, unique
-from tests.support import APPROVE, REJECT, edit
+from tests.harness import APPROVE, REJECT, edit
 
 pytestmark = pytest.mark.system
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.browser.steps import button, card, click, row, say, shows
 from tests.browser.team import held, mail, unique
-from tests.support import REJECT
+from tests.harness import REJECT
 
 pytestmark = pytest.mark.system
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from langchain_core.tools import tool
 from pydantic import Field
 
-from agent.errors import OutcomeUnknown
+from signoff.errors import OutcomeUnknown
 
 
 class Cabin(Enum):

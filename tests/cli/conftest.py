@@ -5,8 +5,8 @@ from unittest import mock
 import pytest
 from typer.testing import CliRunner
 
-from agent.cli.main import app
-from tests.support import ROOT, Server, free_port
+from signoff.cli.main import app
+from tests.harness import ROOT, Server, free_port, until
 
 TEAM_POLICY = ROOT / "examples" / "team-policy.toml"
 TOOLS = '''
@@ -61,6 +61,7 @@ def team_server(tmp_path_factory):
 def team(team_server):
     """A server under tokens with the example team policy, and an empty queue."""
     for person in (team_server.ada, team_server.cy, team_server.rae):
+        until(lambda person=person: not person.requests(status="approved,running"))
         for request in person.requests(status="pending,unknown"):
             person.decide(request["id"], {"type": "reject"})
             person.http.post(f"/api/approvals/{request['id']}/settle", json={"outcome": "not_done"})

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from agent.approvals import audit
-from agent.db import open_database
-from agent.settings import load_settings
+from signoff.ledger import audit
+from signoff.ledger.database import open_database
+from signoff.settings import load_settings
 from tests.cli.conftest import refused
 
 
 def record(*events):
     with open_database(load_settings()).write() as connection:
-        audit.append(connection, None, *events)
+        audit.append(connection, None, *(audit.Event(*event) for event in events))
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.support import APPROVE, BIN, until
+from tests.harness import APPROVE, BIN, until
 
 
 def test_chat_asks_for_each_decision_and_prints_what_came_of_it(team, signoff):

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.cli.conftest import refused
-from tests.support import APPROVE, clean_env, edit
+from tests.harness import APPROVE, clean_env, edit
 
 BIG_REFUND = "refund_order order_id=o-2 amount=1001 reason=damaged"
 
@@ -189,7 +189,7 @@ def test_a_malformed_address_or_token_is_named_and_not_quoted(signoff, setting):
 
 
 def test_help_does_not_import_langgraph():
-    command = [sys.executable, "-X", "importtime", "-c", "from agent.cli.main import app; app(['--help'])"]
+    command = [sys.executable, "-X", "importtime", "-c", "from signoff.cli.main import app; app(['--help'])"]
     result = subprocess.run(command, env=clean_env(), capture_output=True, text=True, check=True)
-    assert "approve" in result.stdout and "agent.cli.serve" in result.stderr
+    assert "approve" in result.stdout and "signoff.cli.serve" in result.stderr
     assert not [name for name in ("langgraph", "langchain", "sqlalchemy") if name in result.stderr]

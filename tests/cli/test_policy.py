@@ -8,7 +8,7 @@ from langgraph.types import Command
 
 from agent import build_graph
 from tests.cli.conftest import TEAM_POLICY, refused
-from tests.support import APPROVE, edit
+from tests.harness import APPROVE, edit
 
 
 def rule(tool, **keys):

@@ -10,8 +10,7 @@ import pytest
 from aiosmtpd.controller import Controller
 
 from tests.cli.conftest import TEAM_POLICY, refused
-from tests.cli.served import Served
-from tests.support import ROOT, free_port
+from tests.harness import ROOT, Server, free_port
 
 
 def test_init_then_serve_gates_the_sample_tool(signoff, tmp_path):
@@ -23,7 +22,7 @@ def test_init_then_serve_gates_the_sample_tool(signoff, tmp_path):
     )
     Path("agent.py").write_text("raise SystemExit('a file of the user hid the package')")
 
-    with Served(tmp_path) as server:
+    with Server(tmp_path, packaged=True) as server:
         client = server.client()
         thread, _ = client.ask("add_note text=你好\nsend_email to=a@example.org subject=s body=b")
         assert not Path("notes.txt").exists()
@@ -53,7 +52,7 @@ def test_the_packaged_configuration_is_the_projects():
         name: path.removeprefix("./src/").replace(".py:", ":").replace("/", ".")
         for name, path in project["graphs"].items()
     }
-    assert json.loads((files("agent.cli") / "langgraph.json").read_text()) == project
+    assert json.loads((files("agent") / "langgraph.json").read_text()) == project
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from uuid import uuid4
 
 import pytest
 
-from tests.cluster.support import Cluster
-from tests.support import ROOT
+from tests.harness import ROOT
+from tests.harness.cluster import Cluster
 
 POLICY = """
 [[rule]]

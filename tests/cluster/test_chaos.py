@@ -1,11 +1,13 @@
 """Short runs of the cluster's benchmarks."""
 
+import subprocess
+import sys
+
 import pytest
 
-from benchmarks import chaos
-from benchmarks.chaos_record import Witness
-from benchmarks.cluster import run_chaos, run_speed
-from tests.cluster.support import Cluster
+from tests.harness import ROOT, chaos, clean_env
+from tests.harness.chaos_record import Witness
+from tests.harness.cluster import Cluster
 
 pytestmark = pytest.mark.cluster
 
@@ -17,19 +19,15 @@ def witnessed(tmp_path_factory, postgres):
         yield cluster, witness
 
 
-@pytest.fixture(autouse=True)
-def no_earlier_mail(witnessed):
-    witnessed[1].mails.clear()
-
-
-def test_the_speed_benchmark_times_real_mails(witnessed):
-    speed = run_speed(*witnessed, requests=4, alone=2)
-    assert [len(mails) for mails in witnessed[1].mails.values()] == [1] * 6
-    assert "4 decisions from 8 clients" in str(speed)
+def test_the_speed_benchmark_times_real_mails():
+    command = [sys.executable, "-m", "benchmarks.cluster", "speed", "--requests", "4", "--alone", "2"]
+    ran = subprocess.run(command, cwd=ROOT, env=clean_env(), capture_output=True, text=True, timeout=600)
+    assert ran.returncode == 0, ran.stderr
+    assert "4 decisions from 8 clients" in ran.stdout and "6 mails, none twice" in ran.stdout
 
 
 def test_racing_reviewers_and_kills_leave_nothing_unapproved_repeated_lost_or_stuck(witnessed):
-    report = run_chaos(*witnessed, requests=60, kills=2)
+    report = chaos.on_cluster(*witnessed, requests=60, kills=2)
     assert report.passed, str(report)
     assert (report.decisions, report.kills) == (60, 2)
     assert report.mails > 0

@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.cluster.support import mail, request_id
-from tests.support import APPROVE, REJECT, edit, until
+from tests.harness import APPROVE, REJECT, edit, until
+from tests.harness.cluster import mail, request_id
 
 pytestmark = pytest.mark.cluster
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.support import mail, request_id
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
+from tests.harness.cluster import mail, request_id
 
 pytestmark = pytest.mark.cluster
 

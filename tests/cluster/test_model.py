@@ -6,8 +6,8 @@ from http.server import ThreadingHTTPServer
 
 import pytest
 
-from tests.cluster.support import Cluster, request_id
-from tests.support import until
+from tests.harness import until
+from tests.harness.cluster import Cluster, request_id
 from tests.test_models import Provider
 
 pytestmark = pytest.mark.cluster

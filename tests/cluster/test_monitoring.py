@@ -1,7 +1,7 @@
 import pytest
 
-from tests.cluster.support import mail, request_id
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
+from tests.harness.cluster import mail, request_id
 from tests.test_metrics import check_figures_follow_the_requests, check_who_may_read
 
 pytestmark = pytest.mark.cluster

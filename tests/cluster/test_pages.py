@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.cluster.support import mail, request_id
-from tests.support import APPROVE
+from tests.harness import APPROVE
+from tests.harness.cluster import mail, request_id
 
 pytestmark = pytest.mark.cluster
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from tests.cluster.support import at_once, mail, request_id
-from tests.support import APPROVE, REJECT
+from tests.harness import APPROVE, REJECT
+from tests.harness.cluster import at_once, mail, request_id
 
 pytestmark = pytest.mark.cluster
 

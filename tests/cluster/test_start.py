@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.cluster.support import Node
-from tests.support import free_port
+from tests.harness import free_port
+from tests.harness.cluster import Node
 
 pytestmark = pytest.mark.cluster
 
@@ -23,14 +23,9 @@ def unconnected(folder, **settings):
 
 
 def refusal(node):
-    node.launch()
-    try:
-        assert node.process.wait(180) != 0
-    finally:
-        node.kill()
-    return [line for line in node.log.read_text().splitlines() if line.startswith("agent.errors.SetupError")][
-        -1
-    ]
+    lines = node.refusal().splitlines()
+    assert node.process.returncode != 0
+    return [line for line in lines if line.startswith("signoff.errors.SetupError")][-1]
 
 
 @pytest.mark.parametrize("setting", UNSAFE)

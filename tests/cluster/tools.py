@@ -5,7 +5,7 @@ from pathlib import Path
 
 from langchain_core.tools import tool
 
-from tests.support import until
+from tests.harness import until
 
 
 def _note_and_wait(path):

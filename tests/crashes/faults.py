@@ -10,11 +10,11 @@ from pathlib import Path
 
 from langchain_core.tools import tool
 
-from agent.approvals import execution
-from agent.approvals.ledger import Ledger
-from agent.host import Host
 from agent.models import Model
-from tests.support import until
+from signoff.ledger.ledger import Ledger
+from signoff.server.api import Api
+from signoff.workers import Workers
+from tests.harness import until
 
 PARKED = Path.cwd() / "parked"
 PARKED.mkdir(exist_ok=True)
@@ -29,8 +29,8 @@ def _stops(args, boundary):
 
 
 def _park(request, boundary):
-    if _stops(request.args, boundary):
-        _await_release(request.args.get("subject") or request.args["reason"])
+    if _stops(request.call.args, boundary):
+        _await_release(request.call.args.get("subject") or request.call.args["reason"])
 
 
 def _await_release(label):
@@ -52,15 +52,15 @@ def _open(original, *args, **kwargs):
     return request
 
 
-@_wrap(Host, "wake")
-async def _wake(original, host, thread, graph_id, state, *args, **kwargs):
-    for value in state.interrupts.values():
+@_wrap(Api, "wake")
+async def _wake(original, api, thread_id, *args):
+    for value in (await api.state(thread_id)).interrupts.values():
         if await asyncio.to_thread(_stops, value["args"], "decided"):
             return
-    await original(host, thread, graph_id, state, *args, **kwargs)
+    await original(api, thread_id, *args)
 
 
-@_wrap(Host, "create")
+@_wrap(Api, "create")
 async def _create(original, host, thread_id, *args):
     if f"{thread_id}.raced" in _EARLIER:  # the owner's client makes the lost row again, just before the waker
         await host._api.threads.create(thread_id=thread_id, if_exists="do_nothing")
@@ -68,23 +68,23 @@ async def _create(original, host, thread_id, *args):
 
 
 @_wrap(Ledger, "claim")
-def _claim(original, ledger, request_id, *args, **kwargs):
-    _park(ledger.find(request_id), "woken")
-    return original(ledger, request_id, *args, **kwargs)
+def _claim(original, ledger, request, *args, **kwargs):
+    _park(request, "woken")
+    return original(ledger, request, *args, **kwargs)
 
 
-@_wrap(execution, "running")
+@_wrap(Workers, "running")
 @contextmanager
-def _running(original, ledger, request):
-    with original(ledger, request):
+def _running(original, workers, request, *args):
+    with original(workers, request, *args):
         _park(request, "claimed")
         yield
 
 
-@_wrap(execution, "finish")
-def _finish(original, ledger, request, *args):
+@_wrap(Workers, "report")
+def _report(original, workers, request, *args):
     _park(request, "effect")
-    output = original(ledger, request, *args)
+    output = original(workers, request, *args)
     _park(request, "stored")
     return output
 

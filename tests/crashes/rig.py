@@ -3,30 +3,23 @@
 import shutil
 import time
 
-from sqlalchemy import text
-
-from agent.db import Database
-from tests.support import ROOT, Server, until
+from tests.harness import Server, until
 
 
 class Rig(Server):
+    jobs = 32  # each parked call holds one
+
     def __init__(self, folder, policy=None, **settings):
-        super().__init__(folder, policy, SIGNOFF_TOOLS="tests.crashes.faults", **settings)
-        self.env["PYTHONPATH"] = ":".join(filter(None, [self.env.get("PYTHONPATH"), str(ROOT)]))
+        super().__init__(folder, policy, clocked=True, SIGNOFF_TOOLS="tests.crashes.faults", **settings)
         self.parked = self.folder / "parked"
         self.rows = self.folder / ".langgraph_api" / ".langgraph_ops.pckl"
-
-    def command(self):
-        command = super().command()
-        command[command.index("--n-jobs-per-worker") + 1] = "32"  # each parked call holds a job
-        return command
 
     def release(self, label):
         (self.parked / f"{label}.release").touch()
 
     def saved_rows(self):
         """Wait until the dev server has saved its thread rows and runs as they are now, and return them."""
-        since = time.time() + 1  # a save that is under way may hold older rows
+        since = time.time() + 0.5  # a save that is under way may hold older rows
         until(lambda: self.rows.exists() and self.rows.stat().st_mtime > since, what="the rows to be saved")
         return self.rows.read_bytes()
 
@@ -38,18 +31,13 @@ class Rig(Server):
         else:
             self.rows.write_bytes(rows)
 
-    def query(self, sql, **values):
-        database = Database(self.env.get("SIGNOFF_DATABASE_URL") or self.data / "signoff.db")
-        with database.read() as connection:
-            return connection.execute(text(sql), values).all()
-
 
 def mail(subject):
     return f"send_email to=ada@example.com subject={subject} body=Hello"
 
 
-def refund(reason):
-    return f"refund_order order_id=o-2 amount=1 reason={reason}"
+def refund(reason, order="o-2"):
+    return f"refund_order order_id={order} amount=1 reason={reason}"
 
 
 def begin(client, prompt):

@@ -1,11 +1,11 @@
 import pytest
 
-from benchmarks.chaos import on_dev_server
-from benchmarks.chaos_record import ORIGINAL, Attempt, Call, Mail, faults_of
+from tests.harness.chaos import on_dev_server
+from tests.harness.chaos_record import ORIGINAL, Attempt, Call, Mail, faults_of
 
 
 def test_racing_reviewers_and_random_kills_break_no_promise(database, tmp_path):
-    report = on_dev_server(tmp_path / "server", database, requests=60, kills=2)
+    report = on_dev_server(tmp_path / "server", {**database, "SIGNOFF_LEASE": 4}, requests=60, kills=2)
 
     assert report.passed, report
     assert (report.decisions, report.kills) == (60, 2)

@@ -9,16 +9,17 @@ from contextlib import ExitStack
 import pytest
 from sqlalchemy import text
 
-from agent.db import VERSION_TABLE, open_database
-from agent.settings import load_settings
+from signoff.ledger.database import VERSION_TABLE, open_database
+from signoff.settings import load_settings
 from tests.crashes.rig import Rig, paused, refund, request_of
-from tests.support import APPROVE, ROOT, Server, clean_env, free_port, until
+from tests.harness import APPROVE, ROOT, Server, clean_env, free_port, until
 
 # Imports first, then waits for the word, so that the processes really do start together.
 START = """
 import asyncio
 import langgraph.checkpoint.postgres.aio
 from agent.checkpoints import checkpointer
+from agent.tools.backoffice import database
 
 async def main():
     async with checkpointer() as saver:
@@ -27,6 +28,7 @@ async def main():
 print("ready", flush=True)
 input()
 asyncio.run(main())
+database()
 """
 
 
@@ -46,21 +48,12 @@ def test_processes_that_start_together_migrate_and_seed_once(database):
         assert connection.scalar(text("SELECT count(*) FROM sample_users")) == 3
 
 
-def refusal_to_start(server):
-    server.launch()
-    try:
-        until(lambda: server.process.poll() is not None, timeout=120, what="the server to give up")
-    finally:
-        server.kill()
-    return server.log.read_text()
-
-
 def test_a_database_from_a_newer_release_stops_the_server_and_is_left_alone(database, tmp_path):
     stored = open_database(load_settings())
     with stored.write() as connection:
         connection.execute(text(f"UPDATE {VERSION_TABLE} SET version_num = '9999'"))
 
-    assert "format 9999, from a newer release" in refusal_to_start(Server(tmp_path, **database))
+    assert "format 9999, from a newer release" in Server(tmp_path, **database).refusal()
 
     with stored.read() as connection:
         assert connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) == "9999"
@@ -69,7 +62,7 @@ def test_a_database_from_a_newer_release_stops_the_server_and_is_left_alone(data
 def test_a_database_that_is_down_stops_the_server_without_showing_the_password(tmp_path):
     url = f"postgresql://signoff:hunter2@127.0.0.1:{free_port()}/signoff"
 
-    log = refusal_to_start(Server(tmp_path, SIGNOFF_DATABASE_URL=url))
+    log = Server(tmp_path, SIGNOFF_DATABASE_URL=url).refusal()
 
     assert "The database is unavailable" in log
     assert "hunter2" not in log
@@ -90,7 +83,7 @@ def test_a_restored_backup_has_its_paused_threads_its_effects_and_its_audit_trai
 
     with machine("old") as old:
         client = old.client()
-        paid, waiting = client.ask(refund("paid"))[0], client.ask(refund("waiting"))[0]
+        paid, waiting = client.ask(refund("paid", "o-1"))[0], client.ask(refund("waiting"))[0]
         assert client.resume(paid, APPROVE) == 200
         trail = client.events(request_of(client, paid)["id"])
         if kind == "SQLite":

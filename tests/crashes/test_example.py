@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from tests.support import ROOT, clean_env
+from tests.harness import ROOT, clean_env
 
 
 def test_a_call_paused_in_one_process_runs_once_when_another_approves_it(database, tmp_path):

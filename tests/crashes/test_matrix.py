@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.chaos_record import Witness
 from tests.crashes.rig import Rig, begin, mail, paused, refund, request_of
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
+from tests.harness.chaos_record import Witness
 
 UNDECIDED = ("opened", "paused")
 # The status at the kill, and whether the effect has happened by then.
@@ -20,7 +20,8 @@ AT_THE_KILL = {
     "stored": ("done", 1),
     "checkpointed": ("done", 1),
 }
-PROMPTS = {"mail": mail, "refund": refund}
+# Each refund is for an order of its own, named after it, since one refund changes the facts of another.
+PROMPTS = {"mail": mail, "refund": lambda label: refund(label, label)}
 
 
 @pytest.fixture(
@@ -44,6 +45,9 @@ def crashed(request, tmp_path_factory):
             return len(refunds) + len(witness.mails.get(label, []))
 
         labels = {f"{tool}@{boundary}": (tool, boundary) for tool in PROMPTS for boundary in AT_THE_KILL}
+        client.ask("lookup_order order_id=o-1")  # which makes the shop's tables
+        for label in labels:
+            server.query("INSERT INTO sample_orders VALUES (:id, 'u-1', 'Tea', 'paid', 500, 0)", id=label)
         threads = {label: begin(client, PROMPTS[tool](label)) for label, (tool, _) in labels.items()}
         ids = {label: request_of(client, thread)["id"] for label, thread in threads.items()}
         until(lambda: len(paused(client)) == len(labels) - len(PROMPTS), what="all but the parked to pause")
@@ -55,6 +59,7 @@ def crashed(request, tmp_path_factory):
                 until((server.parked / label).exists, what=f"{label} to park")
             assert (client.request(ids[label])["status"], effects(label)) == AT_THE_KILL[boundary]
         server.crash(server.saved_rows() if rows == "saved" else None)
+        server.advance(12)  # the lease
         server.start()
         yield SimpleNamespace(client=client, threads=threads, ids=ids, effects=effects)
 
@@ -91,7 +96,7 @@ def test_an_approved_mail_is_sent_once_with_no_further_action(crashed, boundary)
 @pytest.mark.parametrize("boundary", [boundary for boundary in AT_THE_KILL if boundary not in UNDECIDED])
 def test_an_approved_refund_is_paid_exactly_once_with_no_further_action(crashed, boundary):
     assert ending(crashed, f"refund@{boundary}") == (
-        "Refunded 1.00 of order o-2, approved by local.",
+        f"Refunded 1.00 of order refund@{boundary}, approved by local.",
         "done",
         1,
     )

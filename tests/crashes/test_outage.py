@@ -1,12 +1,13 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from agent.approvals.rules import LEASE
-from benchmarks.chaos_record import Witness
 from tests.crashes.rig import Rig, begin, mail, paused, request_of
-from tests.postgres import Postgres
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
+from tests.harness.chaos_record import Witness
+from tests.harness.postgres import Postgres
+
+LEASE = timedelta(seconds=4)
 
 
 @pytest.mark.system
@@ -14,7 +15,12 @@ def test_while_postgres_is_down_callers_get_503_and_nothing_runs_and_then_work_g
     with (
         Postgres() as postgres,
         Witness() as witness,
-        Rig(tmp_path, SIGNOFF_DATABASE_URL=postgres.new_database(), **witness.settings) as server,
+        Rig(
+            tmp_path,
+            SIGNOFF_DATABASE_URL=postgres.new_database(),
+            SIGNOFF_LEASE=LEASE.seconds,
+            **witness.settings,
+        ) as server,
     ):
         client = server.client()
         waiting, [interrupt] = client.ask(mail("waiting"))

@@ -1,20 +1,21 @@
 """The dev server saves its thread rows every 10 s, so a kill takes them back in time."""
 
-from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
 
 from tests.crashes.rig import Rig, mail, paused, request_of
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
 
-POLICY = '[[rule]]\ntool = "publish_post"\neffect = "ask"\nexpires_after = "8s"\n'
+POLICY = '[[rule]]\ntool = "publish_post"\neffect = "ask"\nexpires_after = "1h"\n'
+POLICY += '[[rule]]\ntool = "lookup_*"\neffect = "allow"\n'
 
 
 @pytest.fixture(scope="module")
 def after(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("restart"), POLICY) as server:
         client = server.client()
+        client.ask("lookup_order order_id=o-1")  # which makes the shop's tables
         stale = client.ask("Hello")[0]
         empty = client.sdk.threads.create()["thread_id"]
         finished = client.ask(mail("finished"))[0]
@@ -34,12 +35,11 @@ def after(tmp_path_factory):
         client.answer(finished)
         deleted["unsaved"] = client.ask(mail("unsaved"))[0]
         expiring = client.ask("publish_post title=Late content=News")[0]
-        deadline = datetime.fromisoformat(request_of(client, expiring)["expires_at"])
         for thread in deleted.values():
             client.sdk.threads.delete(thread)
         server.crash(rows)
 
-        until(lambda: (datetime.now(UTC) - deadline).total_seconds() > 1)
+        server.advance(3600)
         server.start()
         late = client.decide(request_of(client, expiring)["id"], APPROVE)
         threads = {

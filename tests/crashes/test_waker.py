@@ -1,20 +1,21 @@
 """What time and deletion do to a request on a server that stays up."""
 
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from agent.approvals.rules import LEASE
 from tests.crashes.rig import Rig, begin, mail, paused, request_of
-from tests.support import APPROVE, until
+from tests.harness import APPROVE, until
 
-POLICY = '[[rule]]\ntool = "publish_post"\neffect = "ask"\nexpires_after = "2s"\n'
+POLICY = '[[rule]]\ntool = "publish_post"\neffect = "ask"\nexpires_after = "1h"\n'
+POLICY += '[[rule]]\ntool = "lookup_*"\neffect = "allow"\n'
+LEASE = timedelta(seconds=2)
 
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):
-    with Rig(tmp_path_factory.mktemp("waker"), POLICY) as server:
+    with Rig(tmp_path_factory.mktemp("waker"), POLICY, SIGNOFF_LEASE=LEASE.seconds) as server:
         yield server
 
 
@@ -37,7 +38,8 @@ def test_a_tool_that_outlasts_its_lease_is_not_taken_for_dead(rig):
 
 def test_expiry_wakes_the_run_and_a_late_decision_gets_409(rig):
     client = rig.client()
-    thread, _ = client.ask("publish_post title=Late content=News")
+    thread, _ = client.ask("lookup_order order_id=o-1\npublish_post title=Late content=News")
+    rig.advance(3600)
 
     assert "expired" in client.answer(thread)
     request = request_of(client, thread)

@@ -1,15 +1,20 @@
 from types import SimpleNamespace
 
-from agent.approvals.wakeups import Wakeups, schedule
-from agent.db import open_database
-from agent.settings import load_settings
+from signoff.core.request import Origin
+from signoff.ledger.database import open_database
+from signoff.ledger.wakeups import Wakeups, schedule
+from signoff.settings import load_settings
 
 
 def queue_of(threads):
     db = open_database(load_settings())
     with db.write() as connection:
         for thread in threads:
-            schedule(connection, SimpleNamespace(thread_id=thread, requester="local", graph_id="agent"), 0)
+            schedule(
+                connection,
+                SimpleNamespace(requester="local", origin=Origin(conversation=thread, wake="agent")),
+                0,
+            )
     return Wakeups(db)
 
 

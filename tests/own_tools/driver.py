@@ -5,9 +5,8 @@ import asyncio
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
-from agent.approvals.ledger import Ledger
-from agent.settings import load_settings
-from tests.support import APPROVE
+from signoff import Signoff
+from tests.harness import APPROVE
 
 
 class Chat:
@@ -50,7 +49,7 @@ class Chat:
 
 
 def status_of(interrupt):
-    return Ledger(load_settings()).find(interrupt.value["request_id"]).status
+    return Signoff().ledger.find(interrupt.value["request_id"]).status
 
 
 def allow(*tools):
@@ -58,4 +57,4 @@ def allow(*tools):
 
 
 def open_requests(thread="t"):
-    return Ledger(load_settings()).of_thread(thread)
+    return Signoff().ledger.of_conversation(thread)

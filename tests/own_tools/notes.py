@@ -7,7 +7,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support import clean_env, free_port, until
+from tests.harness import clean_env, free_port, until
 
 SECRET = "s3cret-t0ken-value"
 COMMAND = [sys.executable, str(Path(__file__).with_name("notes_server.py"))]

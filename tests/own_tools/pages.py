@@ -1,6 +1,6 @@
 import re
 
-from tests.support import ROOT
+from tests.harness import ROOT
 
 
 def blocks(page, language):

@@ -2,10 +2,10 @@
 
 import shlex
 
-from agent.tools.mcp_config import read_config
+from signoff.tools.mcp_config import read_config
+from tests.harness import APPROVE, Server
 from tests.own_tools.notes import lines
 from tests.own_tools.pages import blocks
-from tests.support import APPROVE, Server
 
 
 def test_guide_leads_from_a_tool_to_two_approvals(tmp_path):

@@ -12,14 +12,14 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent import build_graph
-from agent.errors import SetupError
-from agent.settings import Settings, load_settings
 from agent.tools import configured_tools
-from agent.tools.mcp import check_servers, mcp_tools
+from signoff.errors import SetupError
+from signoff.settings import Settings, load_settings
+from signoff.tools.mcp import check_servers, mcp_tools
+from tests.harness import REJECT, edit, free_port
 from tests.own_tools.driver import Chat, allow, status_of
 from tests.own_tools.notes import SECRET, SILENT, lines, over_http, over_stdio, remote, write_config
 from tests.scripted import Scripted, call
-from tests.support import REJECT, edit, free_port
 
 
 def serving(transport, file):
@@ -163,13 +163,13 @@ def test_death_mid_call_is_unknown_whatever_the_hints_say(transport, configure, 
 
 def test_time_out_mid_call_is_unknown_and_the_server_still_serves(configure, tmp_path):
     with over_http(tmp_path / "notes") as entry:
-        configure(notes=entry, timeout=10)
+        configure(notes=entry, timeout=3)
         model = Scripted(turns=[[call("hang", "1")], [call("add_note", "2", text="a")]])
         talk = Chat(build_graph(model, checkpointer=InMemorySaver()))
         [hung] = talk.say()
         talk.answer(*talk.answer(hung))
     assert (status_of(hung), lines(tmp_path / "notes")) == ("unknown", ["hung", "a 3"])
-    assert "did not answer within 10 s (SIGNOFF_MCP_TIMEOUT)" in talk.results[0].text
+    assert "did not answer within 3 s (SIGNOFF_MCP_TIMEOUT)" in talk.results[0].text
 
 
 @pytest.fixture

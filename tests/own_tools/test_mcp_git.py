@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from tests.harness import APPROVE, REJECT, Server, edit
 from tests.own_tools.notes import write_config
 from tests.own_tools.pages import blocks
-from tests.support import APPROVE, REJECT, Server, edit
 
 pytestmark = pytest.mark.system
 

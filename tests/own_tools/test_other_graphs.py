@@ -11,12 +11,12 @@ from langgraph.prebuilt import ToolNode, ToolRuntime
 from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 from agent import build_graph, gated
-from agent.approvals.ledger import Answer, Ledger
-from agent.approvals.request import LOCAL
-from agent.settings import load_settings
+from signoff import Signoff
+from signoff.core.request import LOCAL
+from signoff.ledger.ledger import Answer
+from tests.harness import APPROVE, REJECT
 from tests.own_tools.driver import Chat, allow, open_requests, status_of
 from tests.scripted import Scripted, call
-from tests.support import APPROVE, REJECT
 
 THREE = [call("pay", f"call-{amount}", amount=amount) for amount in (1, 2, 3)]
 
@@ -322,7 +322,7 @@ def test_hand_off_to_the_parent_graph_is_repeated_on_replay_without_the_effect(p
 def test_decision_made_elsewhere_is_carried_out_by_a_run_with_no_input(pay, paid, mode):
     chat = Chat(agent([pay], THREE[:1]), mode)
     [asked] = chat.say()
-    Ledger(load_settings()).decide(LOCAL, [Answer(asked.value["request_id"], APPROVE)], "api")
+    Signoff().ledger.decide(LOCAL, [Answer(asked.value["request_id"], APPROVE)], "api")
     assert paid == []
     assert chat.send(None) == []
     assert paid == [1]

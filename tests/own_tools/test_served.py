@@ -4,9 +4,9 @@ import time
 
 import pytest
 
+from tests.harness import APPROVE, REJECT, Server, edit, free_port, until
 from tests.own_tools.driver import allow
 from tests.own_tools.notes import SECRET, lines, over_http, over_stdio, remote, write_config
-from tests.support import APPROVE, REJECT, Server, edit, free_port, until
 
 DELEGATES = ["delegate", "delegate_blocking", "delegate_config"]
 TOOLS = '''
@@ -74,7 +74,7 @@ def served(tmp_path_factory):
             "SIGNOFF_SAMPLE_TOOLS": "false",
             "SIGNOFF_MCP_TIMEOUT": 60,
         }
-        with Server(folder, allow(*DELEGATES), SIGNOFF_MCP_CONFIG=config, **settings) as server:
+        with Server(folder, allow(*DELEGATES), clocked=True, SIGNOFF_MCP_CONFIG=config, **settings) as server:
             yield server
 
 
@@ -156,10 +156,13 @@ def test_request_of_a_sub_agent_survives_a_kill(served, me, effects):
     # The worst moment: the dev server has saved the thread's row, but not its first run.
     thread = me.sdk.threads.create()["thread_id"]
     rows = served.folder / ".langgraph_api" / ".langgraph_ops.pckl"
-    created = time.time()
-    until(lambda: rows.exists() and rows.stat().st_mtime > created)
+    created = time.time() + 0.5
+    until(lambda: rows.exists() and rows.stat().st_mtime > created and rows.stat().st_size)
+    saved = rows.read_bytes()
     _, [asked] = me.ask('delegate job="pay amount=7"', thread)
-    served.restart()
+    served.kill()
+    rows.write_bytes(saved)
+    served.start()
     until(lambda: me.http.get(f"/threads/{thread}").status_code == 200)
     me.decide(asked["value"]["request_id"], APPROVE).raise_for_status()
     assert me.answer(thread) == "paid 7"

@@ -9,14 +9,14 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent import build_graph
-from agent.errors import SetupError
-from agent.settings import load_settings
 from agent.tools import configured_tools
-from agent.tools.mcp import check_servers
-from agent.tools.mcp_config import read_config
+from signoff.errors import SetupError
+from signoff.settings import load_settings
+from signoff.tools.mcp import check_servers
+from signoff.tools.mcp_config import read_config
+from tests.harness import Server, clean_env
 from tests.own_tools.driver import Chat
 from tests.own_tools.notes import SECRET, SILENT, lines, write_config
-from tests.support import Server, clean_env
 
 
 def source(*names):
@@ -66,7 +66,7 @@ def test_sample_tools_are_there_unless_left_out(load, monkeypatch):
         ("_hidden = one; del one", ["two"]),
         ("TOOLS = [one, two]; del two", ["one", "two"]),
         ("from agent import gated; safe = gated(one, summary='One')", ["two", "one"]),
-        ("from agent.tools.questions import ask_human", ["one", "two"]),
+        ("from signoff.tools.questions import ask_human", ["one", "two"]),
         ("from agent.tools.mail import send_email", ["one", "two", "send_email"]),
     ],
 )
@@ -105,12 +105,8 @@ def test_bad_tools_stop_start_up_with_the_cause(load, monkeypatch, setting, text
 def test_failed_import_stops_the_real_server(tmp_path):
     (tmp_path / "mine.py").write_text("import no_such_package")
     server = Server(tmp_path, SIGNOFF_TOOLS="mine.py")
-    server.launch()
-    try:
-        assert server.process.wait(120) != 0
-    finally:
-        server.kill()
-    assert "SIGNOFF_TOOLS: cannot import mine.py: ModuleNotFoundError" in server.log.read_text()
+    assert "SIGNOFF_TOOLS: cannot import mine.py: ModuleNotFoundError" in server.refusal()
+    assert server.process.returncode != 0
 
 
 def test_files_of_other_clients_are_read_as_they_are(tmp_path, monkeypatch):

@@ -20,9 +20,9 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr
 from typing_extensions import TypedDict
 
 from agent import OutcomeUnknown, build_graph, current_call, gated
+from tests.harness import edit, until
 from tests.own_tools.driver import Chat, allow, status_of
 from tests.scripted import Scripted, call
-from tests.support import edit, until
 
 
 @pytest.fixture(
@@ -257,6 +257,7 @@ def test_argument_that_would_not_run_as_shown_is_refused(chat, paid):
     assert (paid, talk.results[0].status) == ([], "error")
 
 
+@pytest.mark.filterwarnings("ignore:This API is in beta")
 def test_runnable_as_tool_and_tool_without_arguments(chat, paid):
     class Payment(TypedDict):
         amount: int

@@ -1,1 +1,1 @@
-"""The gate, decisions, the policy and the ledger. Knows no HTTP and no particular tool."""
+"""Released under this name. It lives in `signoff` now."""

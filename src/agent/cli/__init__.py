@@ -1,1 +1,1 @@
-"""The `signoff` command."""
+"""Released under this name. It lives in `signoff` now."""

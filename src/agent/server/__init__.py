@@ -1,1 +1,1 @@
-"""What runs on a LangGraph server: auth, the door, the waker, routes and pages."""
+"""The paths that a `langgraph.json` of the first release names."""

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from langchain_core.tools import BaseTool
 
-from agent.errors import SetupError
-from agent.settings import Settings
 from agent.tools.cities import lookup_city_info
 from agent.tools.conversations import delete_conversation
-from agent.tools.custom import import_tools
 from agent.tools.mail import send_email
-from agent.tools.mcp import mcp_tools
 from agent.tools.orders import lookup_order, refund_order
 from agent.tools.posts import publish_post
-from agent.tools.questions import ask_human
 from agent.tools.users import delete_user, lookup_user, update_user_info
+from signoff.errors import SetupError
+from signoff.settings import Settings
+from signoff.tools.mcp import mcp_tools
+from signoff.tools.modules import import_tools
+from signoff.tools.questions import ask_human
 
 SAMPLES: tuple[BaseTool, ...] = (
     lookup_city_info,

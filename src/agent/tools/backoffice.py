@@ -1,25 +1,64 @@
-"""The sample back office's tables, and the helper that makes its writes exactly-once."""
+"""The sample shop's own tables, beside the ledger's, and the helper that makes its writes exactly-once."""
 
 from collections.abc import Callable
 from typing import Annotated, Any
+from weakref import WeakSet
 
+import sqlalchemy as sa
 from pydantic import AfterValidator, StringConstraints
-from sqlalchemy import JSON, Connection, Row, TableClause, column, insert, select, table
+from sqlalchemy import Connection, Row, Table, insert, select
 
-from agent.approvals.execution import current_call
-from agent.db import Database, open_database
-from agent.settings import load_settings
+from signoff import current_call, entry
+from signoff.ledger.database import Database
 
-users = table("sample_users", *map(column, ("id", "nickname", "email")))
-orders = table(
-    "sample_orders", *map(column, ("id", "user_id", "item", "status", "total_cents", "refunded_cents"))
+_SHOP = sa.MetaData()
+
+
+def _table(name: str, key: str, *texts: str, others: tuple[Any, ...] = ()) -> Table:
+    columns = (sa.Column(text, sa.Text, nullable=False) for text in texts)
+    return Table(f"sample_{name}", _SHOP, sa.Column(key, sa.Text, primary_key=True), *columns, *others)
+
+
+users = _table("users", "id", "nickname", "email")
+orders = _table(
+    *("orders", "id", "user_id", "item", "status"),
+    others=(
+        sa.Column("total_cents", sa.BigInteger, nullable=False),
+        sa.Column("refunded_cents", sa.BigInteger, nullable=False, server_default="0"),
+        sa.CheckConstraint("refunded_cents BETWEEN 0 AND total_cents"),
+    ),
 )
-refunds = table(
-    "sample_refunds", *map(column, ("id", "order_id", "cents", "reason")), column("approvers", JSON)
+refunds = _table(
+    *("refunds", "id", "order_id", "reason"),
+    others=(
+        sa.Column("cents", sa.BigInteger, nullable=False),
+        sa.Column("approvers", sa.JSON, nullable=False),
+    ),
 )
-posts = table("sample_posts", *map(column, ("id", "title", "content")))
-cities = table("sample_cities", *map(column, ("name", "local_name", "country", "known_for")))
-effects = table("sample_effects", *map(column, ("key", "result")))
+posts = _table("posts", "id", "title", "content")
+cities = _table("cities", "name", "local_name", "country", "known_for")
+effects = _table("effects", "key", "result")
+
+_SEED: dict[Table, list[tuple[Any, ...]]] = {
+    users: [
+        ("u-1", "Alice", "alice@example.com"),
+        ("u-2", "小明", "xiaoming@example.com"),
+        ("u-3", "Chloé", "chloe@example.com"),
+    ],
+    orders: [
+        ("o-1", "u-1", "Headphones", "paid", 29_900, 0),
+        ("o-2", "u-1", "Laptop", "paid", 500_000, 0),
+        ("o-3", "u-2", "龙井茶", "paid", 8_850, 0),
+        ("o-4", "u-3", "Standing desk", "paid", 124_000, 0),
+    ],
+    cities: [
+        ("Hangzhou", "杭州", "China", "West Lake (西湖) and Longjing tea"),
+        ("Beijing", "北京", "China", "the Forbidden City"),
+        ("Shanghai", "上海", "China", "the Bund"),
+        ("Munich", "München", "Germany", "Oktoberfest"),
+    ],
+}
+_stocked: WeakSet[Database] = WeakSet()
 
 
 def _storable(text: str) -> str:
@@ -37,10 +76,18 @@ Id = Annotated[
 
 
 def database() -> Database:
-    return open_database(load_settings())
+    """The running deployment's, with the shop's tables made and filled on first use."""
+    if (db := entry.current().db) not in _stocked:
+        with db.write() as connection:
+            if not sa.inspect(connection).has_table(users.name):
+                _SHOP.create_all(connection)
+                for table, rows in _SEED.items():
+                    connection.execute(insert(table).values(rows))
+        _stocked.add(db)
+    return db
 
 
-def fetch(connection: Connection, source: TableClause, row_id: str) -> Row[Any]:
+def fetch(connection: Connection, source: Table, row_id: str) -> Row[Any]:
     row = connection.execute(select(source).where(source.c.id == row_id)).first()
     if row is None:
         raise ValueError(f"There is no {source.name.removeprefix('sample_').removesuffix('s')} {row_id}.")

@@ -3,8 +3,8 @@ import json
 from langchain_core.tools import tool
 from sqlalchemy import select
 
-from agent.approvals.gate import gated
 from agent.tools.backoffice import cities, database
+from signoff import gated
 
 
 @gated(summary="Look up the city {city}", idempotent=True)

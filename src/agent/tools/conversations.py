@@ -2,10 +2,8 @@ from uuid import UUID
 
 from langchain_core.tools import tool
 
-from agent.approvals.execution import current_call
-from agent.approvals.gate import gated
-from agent.errors import OutcomeUnknown
-from agent.host import Host
+from signoff import current_call, entry, gated
+from signoff.errors import OutcomeUnknown, SignoffError
 
 
 @gated(summary="Delete the conversation {conversation_id}")
@@ -15,8 +13,10 @@ def delete_conversation(conversation_id: UUID) -> str:
     call = current_call()
     if str(conversation_id) == call.thread_id:
         raise ValueError("A conversation cannot delete itself. Ask in another one.")
+    if (server := entry.current().server) is None:
+        raise SignoffError("This works only on a server, and the graph is running in-process.")
     try:
-        Host(call.requester).delete_from_thread(str(conversation_id))
+        server.delete_thread(str(conversation_id), call.requester)
     except TimeoutError:
         raise OutcomeUnknown("The server did not answer in time.") from None
     return f"Deleted the conversation {conversation_id}. Its audit trail stays."

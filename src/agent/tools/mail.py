@@ -15,10 +15,8 @@ from email_validator import validate_email
 from langchain_core.tools import tool
 from pydantic import AfterValidator, Field
 
-from agent.approvals.execution import current_call
-from agent.approvals.gate import gated
-from agent.errors import OutcomeUnknown
-from agent.settings import load_settings
+from signoff import current_call, entry, gated
+from signoff.errors import OutcomeUnknown
 
 SMTP_TIMEOUT = 60
 _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?.*\?=", re.IGNORECASE)
@@ -46,7 +44,7 @@ def send_email(
     body: str,
 ) -> str:
     """Send a plain-text email to one address."""
-    settings, request_id = load_settings(), current_call().request_id
+    settings, request_id = entry.current().settings, current_call().request_id
     address = validate_email(to, check_deliverability=False, test_environment=True)
     message = EmailMessage(policy.SMTP.clone(cte_type="7bit", utf8=address.ascii_email is None))
     message["From"] = settings.mail_from

@@ -6,9 +6,8 @@ from langchain_core.tools import tool
 from pydantic import AfterValidator, Field, WithJsonSchema
 from sqlalchemy import Connection, Row, insert, select, update
 
-from agent.approvals.execution import current_call
-from agent.approvals.gate import gated
 from agent.tools.backoffice import Id, Text, database, fetch, once, orders, refunds
+from signoff import current_call, gated
 
 CENT = Decimal("0.01")
 
@@ -80,7 +79,11 @@ def refund_order(order_id: Id, amount: Money, reason: Text) -> str:
     call, cents = current_call(), int(amount / CENT)
 
     def refund(connection: Connection) -> str:
-        total = _refundable(connection, order_id, cents).refunded_cents + cents
+        before = _refundable(connection, order_id, cents).refunded_cents
+        # The gate has checked the facts, but another approved refund may have paid since.
+        if call.approvers and _money(before) != (shown := call.facts.get("already_refunded", _money(before))):
+            raise ValueError(f"It was approved when {shown} had been refunded, and now {_money(before)} has.")
+        total = before + cents
         connection.execute(update(orders).where(orders.c.id == order_id).values(refunded_cents=total))
         row = {"id": call.request_id, "order_id": order_id, "cents": cents, "reason": reason}
         connection.execute(insert(refunds).values(**row, approvers=list(call.approvers)))

@@ -1,9 +1,8 @@
 from langchain_core.tools import tool
 from sqlalchemy import Connection, insert
 
-from agent.approvals.execution import current_call
-from agent.approvals.gate import gated
 from agent.tools.backoffice import Text, once, posts
+from signoff import current_call, gated
 
 
 @gated(summary="Publish the post “{title}”", idempotent=True)

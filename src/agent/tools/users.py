@@ -5,10 +5,9 @@ from langchain_core.tools import tool
 from pydantic import BaseModel, ValidationInfo, field_validator
 from sqlalchemy import Connection, delete, select, update
 
-from agent.approvals.execution import current_call
-from agent.approvals.gate import gated
 from agent.tools.backoffice import Id, Text, database, fetch, once, orders, users
 from agent.tools.mail import check_address, check_header
+from signoff import current_call, gated
 
 
 @gated(summary="Look up user {user_id}", idempotent=True)

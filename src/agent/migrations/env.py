@@ -1,8 +1,0 @@
-"""Alembic's entry point. `agent.db` runs it inside a transaction that holds the write lock."""
-
-from alembic import context
-
-from agent.db import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
-context.run_migrations()

@@ -1,0 +1,27 @@
+"""Signoff: risky tool calls run only after a person signs off."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from signoff.deployment import Signoff
+    from signoff.errors import OutcomeUnknown, SignoffError
+    from signoff.langgraph.tool import gated
+    from signoff.workers import current_call
+
+__all__ = ["OutcomeUnknown", "Signoff", "SignoffError", "current_call", "gated"]
+
+_HOMES = {
+    "OutcomeUnknown": "signoff.errors",
+    "Signoff": "signoff.deployment",
+    "SignoffError": "signoff.errors",
+    "current_call": "signoff.workers",
+    "gated": "signoff.langgraph.tool",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that the command line starts without importing LangGraph.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'signoff' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,166 @@
+"""`signoff doctor`: tries each part of the set-up for real, and says what to mend."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from pydantic import SecretStr
+
+from signoff.cli import wiring
+from signoff.cli.project import Level, Project, Results
+from signoff.cli.terminal import AsJson, count, print_json, say, without_secrets
+from signoff.core.request import system_clock
+from signoff.errors import SetupError, SignoffError
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+    from signoff.ledger.database import Database
+    from signoff.policy.rules import Policy
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "red", "skipped": "dim"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Level
+    detail: str
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Check each part of the set-up. The packaged agent's model gets one message."""
+    findings = []
+    for finding in _Examination(Project()).run():
+        findings.append(finding)
+        if not as_json:
+            say(f"{finding.level:8} {finding.check:9} {finding.detail}", _STYLES[finding.level])
+    if as_json:
+        print_json([asdict(finding) for finding in findings])
+    if problems := sum(finding.level == "problem" for finding in findings):
+        raise SetupError(f"{count(problems, 'problem')} to mend.")
+
+
+class _Examination:
+    """Each check keeps what it loaded for the later ones, which do without if it failed."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._settings = project, project.settings
+        self._db: Database | None = None
+        self._tools: list[BaseTool] | None = None
+        self._policy: Policy | None = None
+
+    def _checks(self) -> Iterator[tuple[str, Callable[[], Results]]]:
+        agent = self._project.agent
+        yield "database", self._database
+        yield "tools", self._load_tools
+        yield ("mcp", self._mcp) if agent else ("wiring", partial(wiring.examine, self._project))
+        yield "policy", self._load_policy
+        yield "accounts", self._accounts
+        yield from agent.checks(self._settings, self._tools or []).items() if agent else ()
+        yield "notices", self._notices
+
+    def run(self) -> Iterator[Finding]:
+        for name, check in self._checks():
+            try:
+                for level, detail in check():
+                    yield Finding(name, level, self._redact(detail))
+            except Exception as error:  # one broken part must not hide the others
+                ours = isinstance(error, SignoffError | ConnectionError)
+                cause = str(error) if ours else f"{type(error).__name__}: {error}"
+                yield Finding(name, "problem", self._redact(cause))
+
+    def _database(self) -> Results:
+        setting = "SIGNOFF_DATABASE_URL" if self._settings.database_url else "SIGNOFF_DATA_DIR"
+        try:
+            self._db = self._project.database(create=True)
+        except SignoffError as error:
+            raise SetupError(str(error) if setting in str(error) else f"{error} Check {setting}.") from None
+        yield "ok", self._project.location
+        from signoff.ledger import restores
+
+        if problem := restores.problem(self._db):
+            yield "problem", problem
+        elif at := restores.last_noticed(self._db):
+            yield "warning", f"On {at[:10]} the ledger was older than the checkpoints. {restores.ADVICE}"
+
+    def _load_tools(self) -> Results:
+        from signoff.langgraph.tool import gated
+
+        self._tools = [gated(tool) for tool in self._project.tools]
+        if self._tools:
+            yield "ok", ", ".join(dict.fromkeys(tool.name for tool in self._tools))
+        else:
+            yield "problem", "No tool passes the gate. Add gated(tool), or middleware=[SignoffMiddleware()]."
+        if ungated := sorted({one.tool.name for one in self._project.found if not one.passes_the_gate}):
+            yield "ok", f"not gated, so they run unasked: {', '.join(ungated)}"
+
+    def _mcp(self) -> Results:
+        if self._settings.mcp_config is None:
+            yield "ok", "no servers (SIGNOFF_MCP_CONFIG)"
+            return
+        from signoff.tools.mcp import check_servers
+
+        for name, problem in check_servers(self._settings).items():
+            yield ("problem", f"{name}: {problem}") if problem else ("ok", f"{name} answers")
+
+    def _load_policy(self) -> Results:
+        from signoff.policy.rules import load_policy
+
+        self._policy = load_policy(self._settings.policy)
+        yield "ok", f"{self._settings.policy or 'the packaged one'}, {count(len(self._policy.rules), 'rule')}"
+        if self._tools is not None:
+            for warning in self._project.warnings_about(self._policy):
+                yield "warning", warning
+
+    def _accounts(self) -> Results:
+        from signoff.core.request import LOCAL
+        from signoff.identity.accounts import Accounts
+        from signoff.policy.lint import understaffed
+
+        if self._db is None or self._policy is None:
+            yield "skipped", "needs the database and the policy"
+            return
+        if self._project.login == "project":
+            yield "ok", "the project's own login"
+            return
+        local = self._settings.auth == "local"
+        people = [LOCAL] if local else Accounts(self._db).everyone()
+        if not people:
+            raise SetupError("Nobody can sign in. Run: signoff user add NAME --role reviewer")
+        yield "ok", "one operator (SIGNOFF_AUTH=local)" if local else count(len(people), "account")
+        mend = "Set SIGNOFF_AUTH=tokens." if local else "Run: signoff user add NAME --role ROLE"
+        for problem in understaffed(self._policy, people):
+            yield "warning", f"{problem}. {mend}"
+
+    def _notices(self) -> Results:
+        from signoff.notify.notices import Notices
+
+        if not self._settings.notify_urls.get_secret_value():
+            yield "ok", "none (SIGNOFF_NOTIFY_URLS)"
+        elif self._db is None:
+            yield "skipped", "needs the database"
+        else:
+            notices = Notices(self._db, self._settings, system_clock)
+            notices.check()
+            yield "ok", f"{count(len(notices.targets), 'valid URL')}; nothing was sent"
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        values = [value.get_secret_value() for _, value in self._settings if isinstance(value, SecretStr)]
+        found = {word for value in values for word in value.split()}
+        for url in (*found, self._settings.openai_base_url, self._settings.openrouter_base_url):
+            with suppress(ValueError):
+                if password := urlsplit(url or "").password:
+                    found |= {password, unquote(password)}
+        # An address that is only a host and a port is no secret.
+        return sorted((s for s in found if "://" not in s or s != without_secrets(s)), key=len, reverse=True)
+
+    def _redact(self, text: str) -> str:
+        """Servers and libraries may quote what they were given."""
+        for secret in self._secrets:
+            text = text.replace(secret, "…")
+        return text

@@ -1,0 +1,54 @@
+"""The `signoff` command. Commands import what is slow only when they run, so `--help` is quick."""
+
+import io
+import sys
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from signoff.cli import audit, chat, doctor, init, policy, requests, review, serve, users
+from signoff.cli.terminal import warn
+from signoff.errors import SignoffError, Unavailable
+
+REFUSED, UNAVAILABLE = 1, 3  # a wrong command line is 2
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # an export is the same file under every locale
+        try:
+            return super().invoke(ctx)
+        except SignoffError as error:
+            warn(str(error))
+            raise typer.Exit(UNAVAILABLE if isinstance(error, Unavailable) else REFUSED) from None
+
+
+app = typer.Typer(
+    cls=_Commands,
+    help="An agent whose risky tools run only after a person signs off.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_REVIEW, _RUN, _TEAM = "Review (talks to SIGNOFF_URL)", "Run", "Administer (no server needed)"
+app.command("list", rich_help_panel=_REVIEW)(requests.list_requests)
+for command in (
+    requests.show,
+    requests.approve,
+    requests.reject,
+    requests.edit,
+    requests.respond,
+    requests.settle,
+    review.review,
+    chat.chat,
+):
+    app.command(rich_help_panel=_REVIEW)(command)
+app.command(rich_help_panel=_RUN)(init.init)
+app.command(rich_help_panel=_RUN)(serve.serve)
+app.command(rich_help_panel=_RUN)(doctor.doctor)
+app.add_typer(users.app, name="user", rich_help_panel=_TEAM)
+app.add_typer(policy.app, name="policy", rich_help_panel=_TEAM)
+app.add_typer(audit.app, name="audit", rich_help_panel=_TEAM)

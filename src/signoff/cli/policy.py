@@ -1,0 +1,160 @@
+"""`signoff policy`: check a file, explain or test calls, and replay a draft over the recorded ones."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from signoff.cli.project import Project
+from signoff.cli.terminal import AsJson, count, duration, field, parse_pairs, print_json, say, table
+from signoff.errors import Invalid, NotFound, SignoffError
+
+if TYPE_CHECKING:
+    from signoff.core.request import Args, Verdict
+    from signoff.policy.replay import Overruled
+    from signoff.policy.rules import Policy
+
+app = typer.Typer(help="Check a policy, and see what it would do.", no_args_is_help=True)
+
+_EFFECTS = {"allow": "it runs at once", "ask": "it waits for a person", "deny": "it never runs"}
+
+
+@app.command()
+def check(
+    file: Annotated[Path | None, typer.Argument(help="Default: the policy in use.")] = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Validate a policy, and warn of rules that cannot work as written."""
+    from signoff.policy.rules import load_policy
+
+    project = Project()
+    policy = load_policy(file or project.settings.policy)
+    warnings = project.warnings_about(policy, file)
+    if as_json:
+        print_json({"rules": len(policy.rules), "default": policy.default, "warnings": warnings})
+    else:
+        for position, rule in enumerate(policy.rules):
+            say(f"{rule.effect:5}  {policy.label(position)}")
+        say(f"{policy.default:5}  any other call")
+        for warning in warnings:
+            say(f"Warning: {warning}", "yellow")
+        say(f"The policy is valid: {count(len(policy.rules), 'rule')}, {count(len(warnings), 'warning')}.")
+    if strict and warnings:
+        raise typer.Exit(1)
+
+
+@app.command()
+def explain(
+    tool: str,
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    file: Annotated[Path | None, typer.Option("--policy", help="Default: the policy in use.")] = None,
+    requester: Annotated[str, typer.Option(help="Who makes the call.")] = "local",
+    as_json: AsJson = False,
+) -> None:
+    """Say which rule a call would meet, and what that rule asks for. Nothing runs."""
+    from signoff.policy.rules import load_policy
+
+    project, given = Project(), parse_pairs(arguments or ())
+    verdict, args, missing = _judge(
+        project, load_policy(file or project.settings.policy), tool, given, requester
+    )
+    if as_json:
+        print_json({"rule": verdict.rule, **verdict.terms, "args": args, "missing": missing})
+        return
+    field("Rule", verdict.rule)
+    field("Effect", f"{verdict.effect}: {_EFFECTS[verdict.effect]}", "bold")
+    if verdict.effect == "ask":
+        _terms(verdict)
+    field("Judged on", args)
+    if missing:
+        field("Not given", ", ".join(missing))
+
+
+def _judge(
+    project: Project, policy: "Policy", name: str, given: "Args", requester: str
+) -> tuple["Verdict", "Args", list[str]]:
+    """The verdict, the arguments as the policy saw them, and the required ones that were left out."""
+    from signoff.langgraph.trial import read_call
+    from signoff.policy.rules import FAILED_TO_EVALUATE
+
+    tools = {tool.name: tool for tool in project.tools}
+    if name not in tools:
+        raise NotFound(f"There is no tool {name} behind the gate. There are: {', '.join(sorted(tools))}.")
+    args, missing = read_call(tools[name], given)
+    hints = (tools[name].metadata or {}).get("hints", {})
+    requester = requester if project.login == "project" else requester.lower()
+    verdict = policy.judge(name, args, requester, hints, self_approval=project.login == "local")
+    if missing and FAILED_TO_EVALUATE in verdict.rule:
+        raise Invalid(f"Give {', '.join(missing)} too: {verdict.rule}.")
+    return verdict, args, missing
+
+
+@app.command()
+def test(
+    table: Annotated[Path, typer.Argument(metavar="FILE", help="TOML, with a table `case` for each call.")],
+    file: Annotated[Path | None, typer.Option("--policy", help="Default: the policy in use.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a table of calls against the verdicts that they should get. Nothing runs."""
+    from signoff.policy.cases import load_cases
+    from signoff.policy.rules import load_policy
+
+    project, cases = Project(), load_cases(table)
+    policy, results = load_policy(file or project.settings.policy), []
+    for number, case in enumerate(cases, start=1):
+        try:
+            verdict = _judge(project, policy, case.tool.strip(), case.args, case.requester)[0]
+            rule, problems = verdict.rule, case.mismatches(verdict)
+        except (Invalid, NotFound) as error:
+            rule, problems = None, [str(error)]
+        results.append({"case": number, "tool": case.tool, "rule": rule, "problems": problems})
+        if problems and not as_json:
+            say(f"case {number} ({case.tool}): {'; '.join(problems)}{f', by {rule}' if rule else ''}", "red")
+    if as_json:
+        print_json(results)
+    if failed := sum(bool(result["problems"]) for result in results):
+        raise SignoffError(f"{failed} of {count(len(cases), 'case')} failed.")
+    if not as_json:
+        say(f"{count(len(cases), 'case')} passed.")
+
+
+def _terms(verdict: "Verdict") -> None:
+    field("Risk", verdict.risk + (", cannot be undone" if verdict.irreversible else ""))
+    own = "the requester may be one" if verdict.self_approval else "not from the requester"
+    field(
+        "Needs", f"{count(verdict.approvals, 'approval')} from the role {' or '.join(verdict.roles)}; {own}"
+    )
+    field("Decisions", ", ".join(verdict.decisions) + ("; then a confirm step" if verdict.confirm else ""))
+    if verdict.escalate_after:
+        field("Escalates", f"after {duration(verdict.escalate_after)}, to {', '.join(verdict.escalate_to)}")
+    field("Expires", f"after {duration(verdict.expires_after)}")
+
+
+@app.command()
+def replay(file: Annotated[Path, typer.Argument(help="The draft policy.")], as_json: AsJson = False) -> None:
+    """Run a draft over the recorded calls: the reviews it saves or adds, and the rejections it loses."""
+    from signoff.policy import replay as replaying
+    from signoff.policy.rules import load_policy
+
+    found = replaying.replay(load_policy(file), Project().database())
+    if as_json:
+        print_json(asdict(found))
+        return
+    calls, saved = count(found.calls, "recorded call"), count(found.saved, "review")
+    say(f"Over {calls}, the draft saves {saved} and adds {found.added}.")
+    if found.changes:
+        rows = ((str(c.calls), c.tool, c.was, c.now, c.rule) for c in found.changes)
+        table(("Calls", "Tool", "Was", "Now", "By"), rows)
+    _overruled("rejected", found.rejected)
+    _overruled("edited or answered", found.amended)
+
+
+def _overruled(what: str, calls: "list[Overruled]") -> None:
+    headline = f"It would have let through {count(len(calls), 'call')} that a person {what}"
+    say(f"{headline}{':' if calls else '.'}", "bold red" if calls else "")
+    for call in calls:
+        say(f"{call.id}  {call.tool}, allowed by {call.rule}")
+        field("Arguments", call.args, indent=2)
+        field(f"{call.decision} by {call.by}", call.message or "no reason given", indent=2)

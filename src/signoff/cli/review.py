@@ -1,0 +1,110 @@
+"""`signoff review`, and the dialog for one request, which `signoff chat` uses too."""
+
+import shlex
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from signoff.cli import render
+from signoff.cli.client import Client, Json
+from signoff.cli.terminal import ask, count, field, parse_pairs, say, warn
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound
+
+WAITING = ("pending", "unknown")
+_KEYS = {"respond": "s", "not_done": "x"}  # the other actions go by their first letter
+
+
+class Quit(Exception):
+    """The person said so, or the input ended."""
+
+
+def review(tool: Annotated[str, typer.Option(help="Only this tool.")] = "") -> None:
+    """Walk through the requests that you may decide, oldest first."""
+    with Client() as client:
+        ids = [r["id"] for r in client.requests(status=",".join(WAITING), tool=tool) if r["may_decide"]]
+        decided = 0
+        with suppress(Quit):
+            for position, request_id in enumerate(reversed(ids), start=1):
+                say(f"--- {position} of {len(ids)} ---", "dim")
+                decided += dialog(client, request_id)
+    say(f"You decided {decided} of {count(len(ids), 'request')}." if ids else "Nothing waits for you.")
+
+
+def dialog(client: Client, request_id: str) -> bool:
+    """Show a request and take one decision on it, with its confirm step. Returns whether one was made."""
+    request = client.find(request_id)
+    render.detail(request)
+    while request["status"] in WAITING:
+        if (action := _choose(request)) == "next":
+            break
+        try:
+            decided = _act(client, request, action)
+        except (Forbidden, NotFound) as error:
+            warn(str(error))
+            break
+        except Invalid as error:
+            warn(str(error))
+            continue
+        except Conflict as error:
+            warn(str(error))
+            shown, request = request, client.find(request_id)
+            if request["status"] != "pending" or request["revision"] == shown["revision"]:
+                break
+            render.detail(request)
+            continue
+        if decided and render.needs_confirming(decided):
+            render.detail(request := decided)
+        elif decided:
+            render.outcome(decided)
+            return True
+    return False
+
+
+def _choose(request: Json) -> str:
+    actions: list[str] = (
+        ["done", "not_done"] if request["status"] == "unknown" else request["allowed_decisions"]
+    )
+    if request["confirming"]:  # another key, so that one pressed twice does not confirm
+        actions = ["confirm" if action == "approve" else action for action in actions]
+    keys = {_KEYS.get(action, action[0]): action for action in (*actions, "next", "quit")}
+    while True:
+        typed = _line("  ".join(f"[{key}] {action}" for key, action in keys.items()) + " > ").lower()
+        action = keys.get(typed, typed)
+        if action == "quit":
+            raise Quit
+        if action in keys.values():
+            return action
+        warn(f"Type one of {', '.join(keys)}.")
+
+
+def _act(client: Client, request: Json, action: str) -> Json | None:
+    """Returns None if the person backs out."""
+    match action:
+        case "done" | "not_done":
+            return client.settle(request, action)
+        case "approve" | "confirm":
+            return client.decide(request, {"type": "approve"})
+        case "reject":
+            return client.decide(request, {"type": "reject", "message": _line("Reason (optional): ")})
+        case "respond":
+            text = _line("Your answer (empty to go back): ")
+            return client.decide(request, {"type": "respond", "message": text}) if text else None
+    try:
+        changes = parse_pairs(shlex.split(_line("Changes, as key=value … (empty to go back): ")))
+    except ValueError as error:
+        raise Invalid(f"{error}. Put a value with spaces or quotes in double quotes.") from None
+    for key, value in changes.items():
+        field(f"- {key}", request["args"].get(key), "red")
+        field(f"+ {key}", value, "green")
+    if not changes or _line("Approve with these changes? [y/N] ").lower() not in ("y", "yes"):
+        return None
+    return client.decide(
+        request, {"type": "edit", "edited_action": {"name": request["name"], "args": changes}}
+    )
+
+
+def _line(prompt: str) -> str:
+    if (line := ask(prompt)) is None:
+        raise Quit
+    return line

@@ -1,0 +1,125 @@
+"""All output passes here, so that text from users or the model is shown and never obeyed."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from signoff.errors import Invalid
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+# Printable to Unicode, but they draw nothing: fillers, variation selectors and the blank Braille cell.
+_BLANK = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+_NOT_PLAIN = re.compile("[^ -~]")
+
+
+def _unhide(text: str, spell: Callable[[str], str]) -> str:
+    return _NOT_PLAIN.sub(
+        lambda m: m[0] if m[0].isprintable() and not _BLANK.match(m[0]) else spell(m[0]), text
+    )
+
+
+def visible(text: str) -> str:
+    """One line, with control, invisible and direction-changing characters written as their code points."""
+    return _unhide(text, lambda char: f"<U+{ord(char):04X}>")
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON that keeps every language readable, and escapes what a terminal would obey or hide."""
+    lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")
+    return "\n".join(_unhide(line, lambda char: json.dumps(char)[1:-1]) for line in lines)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) and value.strip() else to_json(value)
+
+
+def _console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "", style: str = "", *, stderr: bool = False) -> None:
+    _console(stderr=stderr).print(Text(visible(text), style), soft_wrap=True)
+
+
+def warn(text: str) -> None:
+    say(text, "red", stderr=True)
+
+
+def field(label: str, value: Any, style: str = "", *, indent: int = 0) -> None:
+    """A labelled value, whole. Further lines stand behind a bar, so that none can pass for another field."""
+    first, *rest = as_text(value).split("\n")
+    margin = " " * indent
+    text = Text.assemble((f"{margin}{visible(label)}: ", "dim"), (visible(first), style))
+    for line in rest:
+        text.append(f"\n{margin}  | ", "dim").append(visible(line), style)
+    _console().print(text, soft_wrap=True)
+
+
+def table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        grid.add_column(header, overflow="fold")
+    for row in rows:
+        cells: list[RenderableType] = [Text(visible(cell)) for cell in row]
+        grid.add_row(*cells)
+    console = _console()
+    if not console.is_terminal:
+        console.width = 1000  # a row stays one line for grep
+    console.print(grid)
+
+
+def paragraph(text: str) -> None:
+    """Free text, behind a bar, so that it cannot pass for a request or a prompt."""
+    for line in text.split("\n"):
+        say(f"| {line}")
+
+
+def print_json(value: Any) -> None:
+    print(to_json(value, indent=2))
+
+
+def ask(prompt: str) -> str | None:
+    """One line of input, or None at its end."""
+    try:
+        return input(prompt).strip()
+    except EOFError:
+        print()
+        return None
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    size, unit = next(
+        (pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s")
+    )
+    return f"{round(seconds / size, 1):g}{unit}"
+
+
+def parse_pairs(words: Iterable[str]) -> dict[str, str]:
+    """Values stay text: the tool's schema gives them their types."""
+    pairs: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key and equals):
+            raise Invalid(f"Expected key=value, but found {word[:60]!r}. Quote values with spaces.")
+        if key in pairs:
+            raise Invalid(f"{key} is given twice.")
+        pairs[key] = value
+    return pairs
+
+
+def without_secrets(url: str) -> str:
+    """Scheme, host and port. The rest of an address may hold a password or a key."""
+    return re.sub(r"^(\w+://)?(?:.*@)?([^/?#]*).*", r"\1\2", url, flags=re.DOTALL)

@@ -1,0 +1,85 @@
+"""An approval holds only while all that it relied on holds: the tool, its facts, the policy and the roles."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from signoff.core import review
+from signoff.core.request import Args, Call, Person, Request, Verdict, same
+from signoff.core.transitions import call_off
+
+_KEPT = 20  # sentences on what has changed; the audit trail has them all
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a tool says today of a stored call: the call as it would run, or why it refuses."""
+
+    call: Call | None = None
+    objection: str | None = None
+    by_accident: bool = False  # the objection is a crash of the tool's preview, and not its judgement
+
+
+def refresh(
+    request: Request, reading: Reading, verdict: Verdict, people: Mapping[str, Person] | None, at: datetime
+) -> Request:
+    """Ask again for whatever no longer holds. `people` is None where their present roles are not known."""
+    if request.status not in ("pending", "approved") or request.execution.started:
+        return request  # a first attempt may itself have moved the facts
+    fresh, changes = request, []
+    asked = request.is_question or any(held.effect == "ask" for held in request.review.verdicts)
+    if reading.call and asked and (changes := _differences(request.call, reading.call)):
+        fresh = review.new_revision(fresh, reading.call)
+    if not request.is_question and (stricter := review.add_rule(fresh, verdict, at)) is not fresh:
+        fresh = stricter if asked else stricter.but(call=reading.call or request.call)
+        changes.append(f"The policy now puts this call under {verdict.rule} as well.")
+    if people is not None:
+        fresh, lapsed = _with_present_roles(fresh, people)
+        changes += [f"The approval of {name} no longer counts: they lost the role." for name in lapsed]
+    if (reading.call or reading.objection) and reading.objection != fresh.review.objection:
+        fresh = fresh.with_review(objection=reading.objection)
+    if changes:
+        fresh = fresh.with_review(changes=(*fresh.review.changes, *changes)[-_KEPT:])
+    return request if fresh is request else review.count_votes(fresh)
+
+
+def bar(request: Request, verdict: Verdict, *, claiming: bool = False) -> Request:
+    """End a request that today's policy denies, or that its tool refuses when it is about to run."""
+    if request.status not in ("pending", "approved"):
+        return request
+    if verdict.effect == "deny":
+        return call_off(request, "deny", f"the policy denies it: {verdict.rule}")
+    if claiming and request.status == "approved" and (objection := request.review.objection):
+        return call_off(request, "cancel", f"its tool now refuses it: {objection.removesuffix('.')}")
+    return request
+
+
+def _differences(shown: Call, now: Call) -> list[str]:
+    changes = []
+    if shown.tool_id != now.tool_id if shown.tool_id else shown.args_schema != now.args_schema:
+        changes.append(f"The tool {shown.name} has changed: its code or its arguments.")
+    changes += _moved("The argument", shown.args, now.args)
+    return changes + _moved("The fact", shown.facts, now.facts)
+
+
+def _moved(kind: str, old: Args, new: Args) -> list[str]:
+    def brief(values: Args, key: str) -> str:
+        text = json.dumps(values[key], ensure_ascii=False) if key in values else "nothing"
+        return text if len(text) <= 80 else f"{text[:79]}…"
+
+    keys = [key for key in {**old, **new} if not same(old.get(key, ...), new.get(key, ...))]
+    return [f"{kind} {key} went from {brief(old, key)} to {brief(new, key)}." for key in keys]
+
+
+def _with_present_roles(request: Request, people: Mapping[str, Person]) -> tuple[Request, list[str]]:
+    counted, votes, lapsed = review.approving_votes(request), [], []
+    for vote in request.review.votes:
+        if vote in counted and (voter := people.get(vote.by, Person(vote.by))) != vote.voter:
+            before, vote = vote.voter, vote.but(voter=voter)
+            if review.counts_for(request, before) - review.counts_for(request, voter):
+                vote = vote.but(dropped=True)
+                lapsed.append(vote.by)
+        votes.append(vote)
+    changed = tuple(votes) != request.review.votes
+    return request.with_review(votes=tuple(votes)) if changed else request, lapsed

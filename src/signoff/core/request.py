@@ -1,0 +1,205 @@
+"""A request, and the small types that it is made of: a call, a review, an execution and an origin."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+Args = dict[str, Any]
+Clock = Callable[[], datetime]
+Effect = Literal["allow", "ask", "deny"]
+Risk = Literal["low", "medium", "high"]
+DecisionType = Literal["approve", "edit", "reject", "respond"]
+Status = Literal[
+    "pending",
+    "approved",
+    "running",
+    "done",
+    "failed",
+    "unknown",
+    "rejected",
+    "answered",
+    "expired",
+    "cancelled",
+    "denied",
+]
+
+DECISIONS: tuple[DecisionType, ...] = ("approve", "edit", "reject", "respond")
+RISKS: tuple[Risk, ...] = ("low", "medium", "high")
+OPEN: tuple[Status, ...] = ("pending", "approved", "running")
+
+
+def system_clock() -> datetime:
+    return datetime.now(UTC)
+
+
+def digest(*parts: object) -> str:
+    """Stored ids are made with this, so its output must never change."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:32]
+
+
+def same(one: object, other: object) -> bool:
+    """Equality of JSON values. Unlike `==`, it tells true from 1."""
+    return digest(one) == digest(other)
+
+
+@dataclass(frozen=True)
+class Person:
+    """An authenticated identity. The operator, the one person under `local` auth, holds every role."""
+
+    name: str
+    roles: tuple[str, ...] = ()
+    operator: bool = False
+
+    def holds(self, *roles: str) -> bool:
+        return self.operator or any(role in self.roles for role in roles)
+
+
+LOCAL = Person("local", operator=True)
+
+
+class Value(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Call(Value):
+    """What would run, and what its tool says about it."""
+
+    name: str
+    sent: Args  # what the tool gets: the caller's arguments, with any edit
+    args: Args  # what people see: `sent` as the tool reads it, with its defaults
+    policy_args: Args  # the same, with decimals as numbers
+    description: str
+    facts: Args = {}
+    hints: Args = {}
+    args_schema: Args = {}
+    answer_schema: Args | None = None  # set for a question
+    idempotent: bool = False
+    tool_id: str = ""  # changes with the tool's schema or code; format 0001 kept none
+
+
+class Verdict(Value):
+    """What one rule of the policy says about a call. Durations are in seconds."""
+
+    rule: str
+    effect: Effect
+    risk: Risk = "medium"
+    irreversible: bool = False
+    decisions: tuple[DecisionType, ...] = DECISIONS
+    confirm: bool = False
+    approvals: int = 1
+    roles: tuple[str, ...] = ("reviewer",)
+    self_approval: bool = False
+    expires_after: float = 7 * 86400
+    escalate_after: float | None = None
+    escalate_to: tuple[str, ...] = ()
+    since: datetime | None = None  # when it came to apply, if later than the request's opening
+
+    @property
+    def terms(self) -> Args:
+        """What the rule asks for, whatever its place in the file."""
+        return self.model_dump(mode="json", exclude={"rule", "since"})
+
+
+class Decision(Value):
+    """One of the four answers, whichever way it was spelled."""
+
+    type: DecisionType
+    args: Args | None = None  # an edit's changes; with `approve`, the call that the sender believes it is
+    message: Any = None
+    revision: int | None = None
+
+
+class Vote(Value):
+    """A decision that was recorded."""
+
+    voter: Person
+    type: DecisionType
+    at: datetime
+    revision: int
+    via: str
+    message: Any = None
+    dropped: bool = False  # the voter has since lost the right to give it
+
+    @property
+    def by(self) -> str:
+        return self.voter.name
+
+
+class Review(Value):
+    """Who must agree to the call, and who has."""
+
+    verdicts: tuple[Verdict, ...]  # the rule at opening, then any that an edit or a later policy brought in
+    original_args: Args
+    original_facts: Args = {}
+    revision: int = 1  # goes up whenever people have something new to read
+    votes: tuple[Vote, ...] = ()
+    confirming: bool = False
+    listed: bool = True  # a call that nobody was asked about stays out of the inbox
+    escalated_at: datetime | None = None
+    changes: tuple[str, ...] = ()  # what has changed under the request since it opened, in words
+    objection: str | None = None  # why its tool would refuse the call now
+    ran_before: str | None = None  # the id of a recent request for the same call that started
+
+
+class Execution(Value):
+    """Who is running the call, and what came of it."""
+
+    claim: str | None = None
+    lease_until: datetime | None = None
+    started: bool = False
+    attempts: int = 0  # that may have had the effect
+    slow: bool = False  # it has been running for long enough that people should know
+    in_doubt: bool = False  # the ledger was restored, so it may have forgotten an attempt
+    output: tuple[str, str] | None = None  # what the tool returned, in the form that its caller stored
+    settled_by: str | None = None
+
+
+class Origin(Value):
+    """Where the call came from. The ledger compares these names, and only its caller knows their meaning."""
+
+    conversation: str = ""
+    turn: str = ""  # the same for all calls that follow one message of the user's
+    place: str = ""  # where in the conversation the caller waits
+    call_id: str | None = None
+    prompt: str = ""
+    wake: str | None = None  # the address at which to wake the caller, if it does not come back by itself
+    details: Args = {}
+
+
+class Request(Value):
+    id: str
+    status: Status = "pending"
+    requester: str
+    created_at: datetime
+    result: str | None = None  # how it ended, in words
+    call: Call
+    review: Review
+    execution: Execution = Execution()
+    origin: Origin
+
+    def with_review(self, **changes: Any) -> Self:
+        return self.but(review=self.review.but(**changes))
+
+    def with_execution(self, **changes: Any) -> Self:
+        return self.but(execution=self.execution.but(**changes))
+
+    @property
+    def is_question(self) -> bool:
+        return self.call.answer_schema is not None
+
+    @property
+    def risk(self) -> Risk:
+        return max((verdict.risk for verdict in self.review.verdicts), key=RISKS.index)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for every request that began as this call."""
+        return digest(self.call.name, self.review.original_args)

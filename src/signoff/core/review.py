@@ -1,0 +1,211 @@
+"""Who may decide a request, and what their decisions and the passing of time do to it."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from signoff.core.request import DECISIONS, Call, Decision, DecisionType, Person, Request, Verdict, Vote
+from signoff.core.transitions import call_off, move
+from signoff.errors import (
+    AlreadyApproved,
+    Forbidden,
+    Invalid,
+    NeedsRole,
+    NotPending,
+    OwnRequest,
+    StaleRevision,
+)
+
+
+def _after(request: Request, verdict: Verdict, seconds: float) -> datetime:
+    return (verdict.since or request.created_at) + timedelta(seconds=seconds)
+
+
+def expires_at(request: Request) -> datetime:
+    return min(_after(request, verdict, verdict.expires_after) for verdict in request.review.verdicts)
+
+
+def _escalates_at(request: Request, verdict: Verdict) -> datetime | None:
+    if verdict.escalate_after is None or request.is_question:
+        return None
+    return _after(request, verdict, verdict.escalate_after)
+
+
+def next_deadline(request: Request) -> datetime:
+    """When a pending request next escalates or expires."""
+    seen = request.review.escalated_at or request.created_at
+    escalations = (_escalates_at(request, verdict) for verdict in request.review.verdicts)
+    return min([expires_at(request), *(at for at in escalations if at and at > seen)])
+
+
+def pass_deadline(request: Request, at: datetime) -> Request:
+    if at >= expires_at(request):
+        return call_off(request, "expire", None)
+    return request.with_review(escalated_at=at)
+
+
+def roles_for(request: Request, verdict: Verdict) -> tuple[str, ...]:
+    at, escalated_at = _escalates_at(request, verdict), request.review.escalated_at
+    return verdict.roles + (verdict.escalate_to if at and escalated_at and at <= escalated_at else ())
+
+
+def audience(request: Request) -> list[str]:
+    """The roles that may decide the request now."""
+    if request.is_question:
+        return []
+    return sorted({role for verdict in request.review.verdicts for role in roles_for(request, verdict)})
+
+
+def _qualifies(request: Request, verdict: Verdict, person: Person) -> bool:
+    own = person.name == request.requester
+    return person.holds(*roles_for(request, verdict)) and (verdict.self_approval or not own)
+
+
+def counts_for(request: Request, person: Person) -> set[str]:
+    """The rules of the request towards which this person's approval counts."""
+    return {verdict.rule for verdict in request.review.verdicts if _qualifies(request, verdict, person)}
+
+
+def may_decide(request: Request, person: Person) -> bool:
+    if request.is_question:
+        return person.name == request.requester
+    return bool(counts_for(request, person))
+
+
+def may_see(request: Request, person: Person) -> bool:
+    return person.name == request.requester or person.holds("admin", *audience(request))
+
+
+def allowed_decisions(request: Request) -> list[DecisionType]:
+    if request.is_question:
+        return ["respond", "reject"]
+    return [kind for kind in DECISIONS if all(kind in v.decisions for v in request.review.verdicts)]
+
+
+def approving_votes(request: Request) -> list[Vote]:
+    return [
+        vote
+        for vote in request.review.votes
+        if vote.revision == request.review.revision and vote.type in ("approve", "edit") and not vote.dropped
+    ]
+
+
+def approvers(request: Request) -> list[str]:
+    return [vote.by for vote in approving_votes(request)]
+
+
+def _missing_for(request: Request, verdict: Verdict) -> int:
+    if verdict.effect == "allow" and not request.is_question:
+        return 0
+    voters = {vote.by for vote in approving_votes(request) if _qualifies(request, verdict, vote.voter)}
+    return max(0, verdict.approvals - len(voters))
+
+
+def approvals_missing(request: Request) -> int:
+    """Each rule counts its own quorum, so approvers of a weaker rule do not fill a stronger one."""
+    return max(_missing_for(request, verdict) for verdict in request.review.verdicts)
+
+
+def roles_missing(request: Request) -> list[str]:
+    """The roles whose approval would bring the request closer to running."""
+    unmet = [] if request.is_question else [v for v in request.review.verdicts if _missing_for(request, v)]
+    return sorted({role for verdict in unmet for role in roles_for(request, verdict)})
+
+
+def shortfall(request: Request, people: Sequence[Person]) -> str | None:
+    """Say so if these people, escalation included, can never approve the request."""
+    if request.status != "pending" or request.is_question:
+        return None
+    at_the_end = request.with_review(escalated_at=expires_at(request))
+    for verdict in request.review.verdicts:
+        able = sum(_qualifies(at_the_end, verdict, person) for person in people)
+        if verdict.effect == "ask" and able < verdict.approvals:
+            return (
+                f"This can never be approved with today's accounts: {verdict.rule} needs {verdict.approvals} "
+                f"with the role {' or '.join(roles_for(at_the_end, verdict))}"
+                f"{'' if verdict.self_approval else ', other than the requester'}, and {able} can."
+            )
+    return None
+
+
+def check_decider(request: Request, person: Person) -> None:
+    if may_decide(request, person):
+        return
+    if request.is_question:
+        raise Forbidden(f"This question is for {request.requester}.")
+    if person.name == request.requester and not any(v.self_approval for v in request.review.verdicts):
+        raise OwnRequest("You made this request, so someone else must decide it.")
+    raise NeedsRole(f"Deciding this request needs the role {' or '.join(audience(request))}.")
+
+
+def check_answerable(request: Request, person: Person, revision: int | None) -> None:
+    check_decider(request, person)
+    review = request.review
+    if request.status != "pending":
+        last = review.votes[-1:] if request.status not in ("expired", "cancelled", "denied") else ()
+        who = "".join(f" ({vote.by}: {vote.type})" for vote in last)
+        raise NotPending(f"This request is no longer pending: it is {request.status}{who}.")
+    if revision is not None and revision != review.revision:
+        raise StaleRevision(
+            f"You answered revision {revision}, but it is at revision {review.revision} now. Look again."
+        )
+
+
+def decide(
+    request: Request,
+    person: Person,
+    decision: Decision,
+    at: datetime,
+    via: str,
+    edited: tuple[Call, Verdict] | None = None,
+) -> Request:
+    """Record one decision. An edit comes with its validated call and the verdict on that call."""
+    check_answerable(request, person, decision.revision)
+    if decision.type not in (allowed := allowed_decisions(request)):
+        raise Invalid(f"This request does not take {decision.type}. It takes: {', '.join(allowed)}.")
+    if edited:
+        request = _revise(request, *edited, at)
+    elif decision.type == "approve" and person.name in approvers(request):
+        raise AlreadyApproved("You have approved this revision already. It waits for someone else.")
+
+    review = request.review
+    vote = Vote(
+        voter=person, type=decision.type, at=at, revision=review.revision, via=via, message=decision.message
+    )
+    request = request.with_review(votes=(*review.votes, vote))
+    if decision.type == "reject" or decision.type == "respond":
+        return move(request, decision.type)
+    return count_votes(request)
+
+
+def count_votes(request: Request) -> Request:
+    """Bring a request that has not started in line with its approvals."""
+    review, waits = request.review, approvals_missing(request) > 0
+    if not waits and not review.confirming and any(verdict.confirm for verdict in review.verdicts):
+        request, waits = request.with_review(revision=review.revision + 1, confirming=True), True
+    if request.status == "pending":
+        return request if waits else move(request, "approve")
+    return move(request, "ask_again") if waits else request
+
+
+def _revise(request: Request, call: Call, verdict: Verdict, at: datetime) -> Request:
+    if verdict.effect == "deny":
+        raise Invalid(f"The policy denies the edited call: {verdict.rule}.")
+    if verdict.effect == "ask" and "edit" not in verdict.decisions:
+        raise Invalid(f"The edited call falls under {verdict.rule}, which takes no edits.")
+    first, *later = request.review.verdicts
+    verdicts = (first, *(held for held in later if held.terms == verdict.terms))
+    return new_revision(add_rule(request.with_review(verdicts=verdicts), verdict, at), call)
+
+
+def add_rule(request: Request, verdict: Verdict, at: datetime) -> Request:
+    """Make the request meet this rule as well. Its time runs from now, within the earlier deadlines."""
+    verdicts = request.review.verdicts
+    if verdict.effect != "ask" or any(held.terms == verdict.terms for held in verdicts):
+        return request
+    return request.with_review(verdicts=(*verdicts, verdict.but(since=at)))
+
+
+def new_revision(request: Request, call: Call) -> Request:
+    """Show people another call. No earlier approval counts for it."""
+    revision = request.review.revision + 1
+    return request.but(call=call).with_review(revision=revision, confirming=False, objection=None)

@@ -1,0 +1,65 @@
+"""What the ledger needs from a tool, whichever framework it comes from."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Protocol
+
+from signoff.core.recheck import Reading
+from signoff.core.request import Args, Call, Request
+
+_REMEMBERED = 10_000  # requests whose tool is kept at hand
+
+
+class Tool(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def id(self) -> str: ...
+
+    def reread(self, call: Call) -> Reading:
+        """What the tool says of a stored call today."""
+
+    def revise(self, call: Call, changes: Args) -> Call | None:
+        """The edited call, or None if the edit changes nothing. Raises `Invalid`."""
+
+
+class Toolbox:
+    """Finds the tool that a request is for. Two graphs may each have a tool of one name."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lent: OrderedDict[str, Tool] = OrderedDict()
+        self.stock(lambda graph, build: ())
+
+    def stock(self, tools_of: Callable[[str, bool], Iterable[Tool]]) -> None:
+        """Say where to look after a restart: `tools_of(graph, build)` may call a factory if `build`."""
+        self._tools_of = cache(lambda graph, build: list(tools_of(graph, build)))
+
+    def lend(self, request_id: str, tool: Tool) -> None:
+        """The caller that waits for a request knows best which tool it would run."""
+        with self._lock:
+            self._lent[request_id] = tool
+            if len(self._lent) > _REMEMBERED:
+                self._lent.popitem(last=False)
+
+    def take_back(self, request_id: str) -> None:
+        with self._lock:
+            self._lent.pop(request_id, None)
+
+    def certain(self, request: Request) -> Tool | None:
+        """The tool that would run the request, if there is no doubt which that is."""
+        return self._lent.get(request.id) or self._in_stock(request, build=False)
+
+    def likely(self, request: Request) -> Tool | None:
+        """Good enough to validate an edit, which the claim checks again. A factory may build another."""
+        return self.certain(request) or self._in_stock(request, build=True)
+
+    def _in_stock(self, request: Request, build: bool) -> Tool | None:
+        call, graph = request.call, request.origin.wake or ""
+        named = {tool.id: tool for tool in self._tools_of(graph, build) if tool.name == call.name}
+        if call.tool_id in named:
+            return named[call.tool_id]
+        return next(iter(named.values())) if len(named) == 1 and (build or not call.tool_id) else None

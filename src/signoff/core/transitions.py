@@ -1,0 +1,69 @@
+"""The one table of steps from status to status. `move` takes them, and the ledger `check`s every change."""
+
+from typing import Literal
+
+from signoff.core.request import OPEN, Request, Status
+from signoff.errors import Conflict
+
+Step = Literal[
+    "approve",
+    "reject",
+    "respond",
+    "expire",
+    "cancel",
+    "deny",
+    "ask_again",
+    "claim",
+    "release",
+    "finish",
+    "fail",
+    "lose_track",
+]
+
+# fmt: off
+TRANSITIONS: dict[Step, tuple[tuple[Status, ...], Status]] = {
+    # step         from                                  to
+    "approve":    (("pending",),                         "approved"),
+    "reject":     (("pending",),                         "rejected"),
+    "respond":    (("pending",),                         "answered"),
+    "expire":     (("pending",),                         "expired"),
+    "cancel":     (("pending", "approved"),              "cancelled"),
+    "deny":       (("pending", "approved"),              "denied"),
+    "ask_again":  (("approved",),                        "pending"),
+    "claim":      (("approved",),                        "running"),
+    "release":    (("running",),                         "approved"),
+    "finish":     (("running", "unknown"),               "done"),
+    "fail":       (("approved", "running", "unknown"),   "failed"),
+    "lose_track": (("pending", "approved", "running"),   "unknown"),
+}
+# fmt: on
+_AFTER_A_START: tuple[Status, ...] = ("approved", "running", "done", "failed", "unknown")
+
+
+def move(request: Request, step: Step, result: str | None = None) -> Request:
+    sources, target = TRANSITIONS[step]
+    if request.status not in sources:
+        raise Conflict(f"A request that is {request.status} cannot take the step {step}.")
+    moved = request.but(status=target, result=result)
+    return moved.with_review(listed=True) if target in ("unknown", "pending") else moved
+
+
+def check(old: Request, new: Request) -> None:
+    """Refuse a change that is no step of the table, or that rewrites a request whose review has ended."""
+    pairs = ((source, target) for sources, target in TRANSITIONS.values() for source in sources)
+    if old.status != new.status and (old.status, new.status) not in pairs:
+        raise Conflict(f"No step leads from {old.status} to {new.status}.")
+    if old.execution.started and new.status not in _AFTER_A_START:
+        raise Conflict(f"A call that has started cannot become {new.status}.")
+    if "pending" not in (old.status, new.status) and old.call != new.call:
+        raise Conflict(f"The call of a request that is {old.status} cannot change.")
+    if old.status == new.status not in OPEN and old.but(origin=new.origin) != new:
+        raise Conflict(f"A request that is {old.status} cannot change.")
+
+
+def call_off(request: Request, step: Literal["cancel", "deny", "expire"], reason: str | None) -> Request:
+    """End a request that waits, without ever saying of a call that started that it did not run."""
+    if request.execution.attempts or request.execution.in_doubt:
+        why = f" It is not tried again: {reason}." if reason else ""
+        return move(request, "lose_track", f"It may have run already.{why}")
+    return move(request, "fail" if request.execution.started else step, reason)

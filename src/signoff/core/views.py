@@ -1,0 +1,224 @@
+"""A request as others see it: in an interrupt, and over the routes."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal, NotRequired, cast
+
+from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
+
+from signoff.core import review
+from signoff.core.request import Args, DecisionType, Person, Request, Risk, Status
+
+People = Sequence[Person] | None  # everyone who can sign in, if that is known
+
+
+class Summary(TypedDict):
+    type: Literal["tool_approval", "question"]
+    revision: int
+    tool_call_id: str | None
+    name: str
+    args: Args
+    description: str
+    facts: Args
+    hints: Args
+    risk: Risk
+    irreversible: bool
+    expires_at: str
+    allowed_decisions: list[DecisionType]
+    requester: str
+    rules: list[str]
+    roles: list[str]
+    approvers: list[str]
+    approvals_needed: int
+    approvals_missing: int
+    confirm: bool
+    confirming: bool
+    warning: str | None
+    changes: list[str]
+    # For a question
+    question: NotRequired[str]
+    answer_schema: NotRequired[Args]
+    answer_type: NotRequired[str]
+    choices: NotRequired[list[str] | None]
+    minimum: NotRequired[float | None]
+    maximum: NotRequired[float | None]
+
+
+class RecordedDecision(TypedDict):
+    by: str
+    type: DecisionType
+    at: str
+    revision: int
+    via: str
+    message: Any
+    dropped: bool
+
+
+class RequestView(Summary):
+    """A request, as the routes return it."""
+
+    id: str
+    thread_id: str
+    status: Status
+    original_args: Args
+    original_facts: Args
+    args_schema: Args
+    prompt: str
+    result: str | None
+    settled_by: str | None
+    created_at: str
+    escalated: bool
+    decisions: list[RecordedDecision]
+    may_decide: bool
+
+
+class Interrupt(Summary):
+    """The value of the interrupt with which a request waits."""
+
+    request_id: str
+    error: NotRequired[str]
+    # LangChain's batched format, which Agent Chat UI shows
+    action_requests: list[Args]
+    review_configs: list[Args]
+    # The older format, which Agent Inbox shows
+    action_request: Args
+    config: dict[str, bool]
+
+
+_INBOX_FLAGS = {
+    "approve": "allow_accept",
+    "edit": "allow_edit",
+    "reject": "allow_ignore",
+    "respond": "allow_respond",
+}
+
+
+def _time(at: datetime, precision: str = "seconds") -> str:
+    return at.isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def _warning(request: Request, people: People) -> str | None:
+    if request.status != "pending":
+        return None
+    objection, earlier = request.review.objection, request.review.ran_before
+    warnings = [
+        None if people is None else review.shortfall(request, people),
+        objection and f"Its tool now refuses this call: {objection}",
+        earlier and f"The same call was started within the last day, as request {earlier[:8]}.",
+    ]
+    return " ".join(filter(None, warnings)) or None
+
+
+def _summary(request: Request, people: People) -> Summary:
+    call, verdicts = request.call, request.review.verdicts
+    summary = Summary(
+        type="question" if request.is_question else "tool_approval",
+        revision=request.review.revision,
+        tool_call_id=request.origin.call_id,
+        name=call.name,
+        args=call.args,
+        description=call.description,
+        facts=call.facts,
+        hints=call.hints,
+        risk=request.risk,
+        irreversible=any(verdict.irreversible for verdict in verdicts),
+        expires_at=_time(review.expires_at(request)),
+        allowed_decisions=review.allowed_decisions(request),
+        requester=request.requester,
+        rules=[verdict.rule for verdict in verdicts],
+        roles=review.audience(request),
+        approvers=review.approvers(request),
+        approvals_needed=max(verdict.approvals for verdict in verdicts),
+        approvals_missing=review.approvals_missing(request) if request.status == "pending" else 0,
+        confirm=any(verdict.confirm for verdict in verdicts),
+        confirming=request.review.confirming,
+        warning=_warning(request, people),
+        changes=list(request.review.changes),
+    )
+    if not request.is_question:
+        return summary
+    question = {**call.args, "question": call.description, "answer_schema": call.answer_schema}
+    return cast(Summary, {**summary, **question})
+
+
+def view(request: Request, person: Person, people: People) -> RequestView:
+    return RequestView(
+        **_summary(request, people),
+        id=request.id,
+        thread_id=request.origin.conversation,
+        status=request.status,
+        original_args=request.review.original_args,
+        original_facts=request.review.original_facts,
+        args_schema=request.call.args_schema,
+        prompt=request.origin.prompt,
+        result=request.result,
+        settled_by=request.execution.settled_by,
+        created_at=_time(request.created_at),
+        escalated=request.review.escalated_at is not None,
+        decisions=[
+            RecordedDecision(
+                by=vote.by,
+                type=vote.type,
+                at=_time(vote.at, "microseconds"),
+                revision=vote.revision,
+                via=vote.via,
+                message=vote.message,
+                dropped=vote.dropped,
+            )
+            for vote in request.review.votes
+        ],
+        may_decide=review.may_decide(request, person),
+    )
+
+
+def interrupt_value(request: Request, people: People, error: str | None = None) -> Interrupt:
+    summary, name, args = _summary(request, people), request.call.name, request.call.args
+    if request.review.confirming:
+        summary["description"] = f"Confirm: {request.call.description}"
+    allowed = summary["allowed_decisions"]
+    return Interrupt(
+        **summary,
+        **({"error": error} if error else {}),  # type: ignore[typeddict-item]
+        request_id=request.id,
+        action_requests=[
+            {"name": name, "args": args, "arguments": args, "description": summary["description"]}
+        ],
+        review_configs=[{"action_name": name, "allowed_decisions": allowed}],
+        action_request={"action": name, "args": args},
+        config={flag: kind in allowed for kind, flag in _INBOX_FLAGS.items()},
+    )
+
+
+def response_schema(request: Request) -> Args:
+    """One flat object, which Studio can draw as a form."""
+    if request.call.answer_schema is not None:
+        return {"title": request.call.description, **request.call.answer_schema}
+    allowed = review.allowed_decisions(request)
+    properties: Args = {
+        "type": {"type": "string", "title": "Decision", "enum": allowed},
+        "message": {"type": "string", "description": "Why you reject, or what you respond"},
+        "revision": {"type": "integer", "default": request.review.revision},
+    }
+    schema = {"title": request.call.name, "type": "object", "properties": properties, "required": ["type"]}
+    if "edit" in allowed:
+        args = {"type": "object", "properties": request.call.args_schema.get("properties", {})}
+        properties["edited_action"] = {
+            "type": "object",
+            "description": "For an edit: the arguments to change",
+            "properties": {"name": {"type": "string", "const": request.call.name}, "args": args},
+        }
+        schema |= {
+            key: request.call.args_schema[key]
+            for key in ("$defs", "definitions")
+            if key in request.call.args_schema
+        }
+    return schema
+
+
+def request_shown(value: Any) -> str | None:
+    """The id of the request in an interrupt's value, if the interrupt is the gate's."""
+    ours = (
+        isinstance(value, dict) and value.get("type") in ("tool_approval", "question") and "revision" in value
+    )
+    request_id = value.get("request_id") if ours else None
+    return request_id if isinstance(request_id, str) else None

@@ -1,0 +1,1 @@
+"""Who people are, and which roles they hold."""

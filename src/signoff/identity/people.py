@@ -1,0 +1,34 @@
+"""Who can decide in a deployment, under each way of signing in."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlalchemy import Connection
+
+from signoff.core.request import LOCAL, Person
+from signoff.identity.accounts import Accounts, people_where
+from signoff.ledger.tables import accounts
+
+# The two of SIGNOFF_AUTH; the project's own; and a test's, which has the operator and anyone that it names.
+Login = Literal["local", "tokens", "project", "test"]
+
+
+class People:
+    def __init__(self, accounts: Accounts, login: Login) -> None:
+        self._accounts = accounts
+        self.login = login
+
+    def is_operator(self, name: str) -> bool:
+        """The operator holds every role, and may approve their own request unless a rule says otherwise."""
+        return self.login == "local" or (self.login == "test" and name == LOCAL.name)
+
+    def everyone(self) -> list[Person] | None:
+        """None under a project's own login, which tells of a person only while they are calling."""
+        if self.login in ("project", "test"):
+            return None
+        return [LOCAL] if self.login == "local" else self._accounts.everyone()
+
+    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person] | None:
+        if self.login != "tokens" or not names:
+            return None
+        return {person.name: person for person in people_where(connection, accounts.c.name.in_(names))}

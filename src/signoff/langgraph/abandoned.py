@@ -1,0 +1,25 @@
+"""What becomes of a call when its conversation goes on without it."""
+
+from signoff.core.request import Request
+from signoff.ledger.ledger import Ledger
+
+SUPERSEDED = "the user sent a new message first"
+_MIDWAY = "the user sent a new message while it was paused. What it did before the pause stays done"
+
+
+def supersede(ledger: Ledger, request: Request) -> Request:
+    """The user has written again. An approval stands, but a call that was only allowed has none."""
+    if request.status == "pending":
+        return ledger.cancel(request.id, SUPERSEDED, ("pending",))
+    if request.status != "approved" or request.review.votes or request.call.idempotent:
+        return request
+    ended = ledger.cancel(request.id, _MIDWAY if request.execution.started else SUPERSEDED)
+    cancel_inside(ledger, ended, SUPERSEDED)
+    return ended
+
+
+def cancel_inside(ledger: Ledger, request: Request, reason: str) -> None:
+    """Cancel what a call's own sub-agent asked for, when nothing can resume that call any more."""
+    for other in ledger.of_conversation(request.origin.conversation, ("pending", "approved")):
+        if other.id != request.id and f"{other.origin.place}|".startswith(f"{request.origin.place}|"):
+            ledger.cancel(other.id, reason)

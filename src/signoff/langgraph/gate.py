@@ -1,0 +1,203 @@
+"""The gate: one call's way through admit, wait, claim, run and record.
+
+LangGraph runs a task again from its start on every resume, so a call comes through here several times. Each
+time it finds its request in the ledger, and goes on from where that stands.
+"""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.prebuilt import ToolRuntime
+
+from signoff import entry
+from signoff.core.limits import check_limits
+from signoff.core.request import OPEN, Args, Request, same
+from signoff.deployment import Signoff
+from signoff.errors import Invalid, Unavailable
+from signoff.langgraph import first_run, private, results, waiting, wiring
+from signoff.langgraph.abandoned import cancel_inside, supersede
+from signoff.langgraph.arguments import plain
+from signoff.langgraph.opening import open_request
+from signoff.langgraph.position import Position, locate
+from signoff.langgraph.spec import ToolSpec
+from signoff.langgraph.threads import in_thread
+from signoff.ledger import run_settings
+
+logger = logging.getLogger(__name__)
+
+RUNTIME = "signoff_runtime"  # an argument through which a gated tool asks ToolNode for the graph's state
+
+
+class Gate:
+    def __init__(
+        self, signoff: Signoff, spec: ToolSpec, input: Any, config: RunnableConfig, state: Any
+    ) -> None:
+        self._signoff, self._ledger, self._spec, self._config = (
+            signoff,
+            signoff.ledger,
+            spec.within(signoff),
+            config,
+        )
+        is_call = isinstance(input, dict) and input.get("type") == "tool_call" and "args" in input
+        self._tool_call: Args | None = input if is_call else None
+        given = input["args"] if is_call else input
+        if not isinstance(given, dict):
+            given = dict(zip(spec.signature.schema.get("properties", ()), [given], strict=False))
+        self._injected = {key: value for key, value in given.items() if key in spec.signature.injected}
+        self._args = {k: v for k, v in given.items() if k not in self._injected and k != RUNTIME}
+        self._state = next((v.state for v in given.values() if isinstance(v, ToolRuntime)), state)
+        self._task = str(config.get("configurable", {}).get("checkpoint_ns", ""))
+        self._claim = uuid4().hex
+        self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
+
+    def through(self, run: Callable[[Any, RunnableConfig], Any]) -> Any:
+        with self._signoff.workers.busy():
+            request = self._up_to_the_claim()
+            if not isinstance(request, Request):
+                return request
+            try:
+                with self._running(request):
+                    output = run(self._input(request), self._config)
+            except (Exception, SystemExit) as error:
+                return self._record_error(request, error)
+            return self._record(request, output)
+
+    async def athrough(self, run: Callable[[Any, RunnableConfig], Awaitable[Any]]) -> Any:
+        with self._signoff.workers.busy():
+            request = await in_thread(self._up_to_the_claim)
+            if not isinstance(request, Request):
+                return request
+            try:
+                with self._running(request), private.blocking_allowed():
+                    output = await run(self._input(request), self._config)
+            except (Exception, SystemExit) as error:
+                return await in_thread(self._record_error, request, error)
+            return await in_thread(self._record, request, output)
+
+    def _up_to_the_claim(self) -> Any:
+        """The request, if it is now this gate's to run. Otherwise what the graph gets as its result."""
+        name, call_id = self._spec.name, (self._tool_call or {}).get("id")
+        try:
+            check_limits(self._args)
+            position = locate(name, self._args, call_id, self._state, self._config)
+            request, new = self._admit(position)
+        except Invalid as error:
+            return results.reply(name, call_id, f"{name} was not run. {error}")
+        while request.status in OPEN and not (request.status == "running" and self._holds(request)):
+            request = (
+                self._wait(request, position, new)
+                if request.status == "pending"
+                else self._try_claim(request)
+            )
+        return request if request.status == "running" else results.replay(request, self._task)
+
+    def _holds(self, request: Request) -> bool:
+        return request.execution.claim == self._claim
+
+    # Admit
+
+    def _admit(self, position: Position) -> tuple[Request, bool]:
+        """Find the call's request, or open it. Also says whether it is new."""
+        wiring.wait_for_server(self._signoff, position)
+        found = self._ledger.find(position.request_id)
+        request = found or open_request(
+            self._signoff, self._spec, _as_json(self._args), position, self._config, self._claim
+        )
+        if position.superseded:
+            request = supersede(self._ledger, request)
+        if request.status in OPEN:
+            self._signoff.tools.lend(request.id, self._spec)
+            if (
+                found
+                and not request.origin.wake
+                and (kept := run_settings.of_request(self._signoff.db, request.id))
+            ):
+                self._restore(kept)
+        return request, found is None
+
+    def _restore(self, kept: str) -> None:
+        self._config = config = first_run.restore(kept, self._config)
+        context = getattr(config["configurable"].get(private.RUNTIME), "context", None)
+        for key, value in self._injected.items():
+            if isinstance(value, ToolRuntime):
+                self._injected[key] = replace(value, config=config, context=context)
+
+    # Wait
+
+    def _wait(self, request: Request, position: Position, new: bool) -> Request:
+        """Raises LangGraph's interrupt for as long as the request is pending."""
+        if not new and (request := self._ledger.refresh(request, to_run=True)).status != "pending":
+            return request
+        if position.graph_id and self._signoff.server:
+            waiting.on_a_server(self._signoff, request)
+        if refusal := wiring.problem(self._signoff, position):  # it opened before a line was taken out
+            return self._ledger.cancel(request.id, refusal)
+        return waiting.in_process(self._signoff, request, position.task, self._claim, new=new)
+
+    # Claim
+
+    def _try_claim(self, request: Request) -> Request:
+        if self._signoff.workers.stopping:
+            raise Unavailable("The server is stopping. The call goes on when it is back.")
+        if request.status == "running":
+            time.sleep(0.2)  # another worker has it: wait for its result, or for its lease to lapse
+        return self._ledger.claim(request, self._claim)
+
+    # Run
+
+    def _input(self, request: Request) -> Any:
+        """The caller's own values wherever the approved ones equal them, since they may be more than JSON."""
+        as_json = _as_json(self._args)
+        sent = request.call.sent.items()
+        args = {k: self._args[k] if k in as_json and same(as_json[k], v) else v for k, v in sent}
+        args |= self._injected
+        return {**self._tool_call, "args": args} if self._tool_call else args
+
+    @contextmanager
+    def _running(self, request: Request) -> Iterator[None]:
+        limit = self._spec.options.timeout or self._signoff.settings.tool_timeout
+
+        def give_up(late: Request) -> None:
+            self.given_up.set_result(results.in_words(late))
+
+        with entry.inside(self._signoff), self._signoff.workers.running(request, limit, give_up):
+            yield
+
+    # Record
+
+    def _record(self, request: Request, output: Any) -> Any:
+        output = results.within(output, self._signoff.settings.max_result)
+        self._signoff.workers.report(request, results.of_return(output))
+        return results.with_edit_note(output, request)
+
+    def _record_error(self, request: Request, error: BaseException) -> Any:
+        outcome = results.of_error(request, error, self._task)
+        if isinstance(error, GraphInterrupt) and outcome.step == "fail":
+            cancel_inside(
+                self._ledger, request, f"{request.call.name}, which made this call, cannot wait for it"
+            )
+        ended = self._signoff.workers.report(request, outcome)
+        if outcome.step == "release" or isinstance(error, ParentCommand):
+            raise error
+        if outcome.step == "fail":
+            logger.warning(
+                "%s failed with %s (request %s).", request.call.name, type(error).__name__, request.id
+            )
+        return results.replay(ended, self._task)
+
+
+def _as_json(args: Args) -> Args:
+    try:
+        return dict(plain(args))
+    except ValueError as error:
+        raise Invalid(
+            f"An argument cannot be written as JSON, so it cannot be put on record: {error}"
+        ) from None

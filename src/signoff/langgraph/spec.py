@@ -1,0 +1,127 @@
+"""All that the ledger is told about a LangChain tool: who it is, and what a call of it would do."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from langchain_core.tools import BaseTool
+from pydantic_core import to_jsonable_python
+
+from signoff import entry
+from signoff.core.limits import check_limits, check_showable
+from signoff.core.recheck import Reading
+from signoff.core.request import Args, Call, digest, same
+from signoff.deployment import Signoff
+from signoff.errors import Invalid, Unavailable
+from signoff.langgraph.arguments import Signature
+
+Preview = Callable[[Args], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `gated`."""
+
+    preview: Preview | None = None
+    summary: str | None = None
+    idempotent: bool = False
+    volatile: tuple[str, ...] = ()
+    timeout: float | None = None
+    answer_schema: Callable[[Args], Args] | None = None  # makes each call a question for the requester
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    id: str
+    signature: Signature
+    options: Options
+    hints: Args
+    signoff: Signoff | None = None  # the deployment in which its preview runs
+
+    @classmethod
+    def of(cls, tool: BaseTool, options: Options) -> Self:
+        signature, metadata = Signature(tool), tool.metadata or {}
+        code = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or type(tool)
+        # A remote tool's code is out of sight, so its server and its name there stand for it.
+        remote = [metadata.get(key) for key in ("mcp_server", "mcp_name")]
+        identity = remote if any(remote) else _source(code)
+        tool_id = digest(signature.schema, identity, _source(options.preview), options.idempotent)
+        return cls(tool.name, tool_id, signature, options, metadata.get("hints", {}))
+
+    def within(self, signoff: Signoff) -> Self:
+        return replace(self, signoff=signoff)
+
+    def describe(self, sent: Args) -> Call:
+        """Raises `Invalid` for a call that nobody should be asked about."""
+        options = self.options
+        try:
+            read = self.signature.read(sent)
+            facts = self._facts(read.shown)
+            description = options.summary.format_map(read.shown) if options.summary else f"Run {self.name}"
+        except (Invalid, Unavailable):
+            raise
+        except (Exception, SystemExit) as error:  # validators and previews are the tool's own code
+            raise Invalid(str(error) if isinstance(error, ValueError) else repr(error)) from error
+        return Call(
+            name=self.name,
+            sent=read.sent,
+            args=read.shown,
+            policy_args=read.numeric,
+            description=description,
+            facts=facts,
+            hints=self.hints,
+            args_schema=self.signature.schema,
+            answer_schema=options.answer_schema(read.shown) if options.answer_schema else None,
+            idempotent=options.idempotent,
+            tool_id=self.id,
+        )
+
+    def _facts(self, args: Args) -> Args:
+        if self.options.preview is None:
+            return {}
+        with entry.inside(self.signoff) if self.signoff else nullcontext():
+            facts: Args = to_jsonable_python(
+                dict(self.options.preview(json.loads(json.dumps(args)))), fallback=str
+            )
+        check_limits(facts, "The preview")
+        return facts
+
+    def reread(self, call: Call) -> Reading:
+        try:
+            now = self.describe(call.sent)
+            if same(now.facts, call.facts):
+                return Reading(now)
+            # A fact that differs on every reading, such as the time, says nothing about the call.
+            again = self.describe(call.sent).facts
+        except Invalid as error:
+            crashed = not isinstance(error.__cause__, ValueError | None)
+            return Reading(objection=str(error), by_accident=crashed)
+        moving = {*self.options.volatile, *(k for k in now.facts if not same(now.facts[k], again.get(k)))}
+        return Reading(now.but(facts={**now.facts, **{k: v for k, v in call.facts.items() if k in moving}}))
+
+    def revise(self, call: Call, changes: Args) -> Call | None:
+        # Forms send unchanged values back, and as text.
+        changes = {k: v for k, v in changes.items() if k not in call.args or not _unchanged(v, call.args[k])}
+        if not changes:
+            return None
+        edited = self.describe({**call.sent, **changes})
+        check_showable([edited.sent, edited.args])
+        return None if same(edited.args, call.args) else edited
+
+
+def _unchanged(sent: Any, current: Any) -> bool:
+    return same(sent, current) or (
+        not isinstance(current, str) and sent == json.dumps(current, sort_keys=True)
+    )
+
+
+def _source(code: Any) -> str | None:
+    """The text of a function or class. Its module would not do: servers import a file under many names."""
+    code = getattr(code, "func", code)  # a partial
+    with suppress(OSError, TypeError):
+        return inspect.getsource(code)
+    return getattr(code, "__qualname__", None)

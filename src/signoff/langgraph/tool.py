@@ -1,0 +1,176 @@
+"""`gated`: a LangChain tool whose every call goes through the gate."""
+
+import asyncio
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, overload
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool, StructuredTool, Tool
+from langchain_core.tools import tool as as_tool
+from langgraph.prebuilt import ToolRuntime
+from pydantic import Field, SkipValidation
+
+from signoff import entry
+from signoff.core.request import Args
+from signoff.deployment import Signoff
+from signoff.errors import SetupError
+from signoff.langgraph.blocking import blocks, for_thread
+from signoff.langgraph.gate import RUNTIME, Gate
+from signoff.langgraph.spec import Options, Preview, ToolSpec
+from signoff.langgraph.threads import in_thread
+
+_SHARED = ("name", "description", "args_schema", "return_direct", "tags", "metadata", "extras")
+
+
+class GatedTool(BaseTool):
+    inner: BaseTool
+    spec: SkipValidation[ToolSpec] = Field(exclude=True, repr=False)
+    signoff: Signoff | None = Field(default=None, exclude=True)
+    state: Any = Field(
+        default=None, exclude=True
+    )  # the graph's, if middleware has it and ToolNode gives none
+
+    @classmethod
+    def around(cls, inner: BaseTool, options: Options, signoff: Signoff | None = None) -> "GatedTool":
+        shared = {key: getattr(inner, key) for key in _SHARED}
+        return cls(**shared, inner=inner, spec=ToolSpec.of(inner, options), signoff=signoff)
+
+    @property
+    def idempotent(self) -> bool:
+        return self.spec.options.idempotent
+
+    @property
+    def tool_call_schema(self) -> Any:
+        # The model is offered the schema that the gate enforces. LangChain's own drops aliases.
+        return {**self.spec.signature.schema, "title": self.name, "description": self.description}
+
+    @property
+    def args(self) -> Args:
+        return dict(self.spec.signature.schema.get("properties", {}))
+
+    def get_input_schema(self, config: RunnableConfig | None = None) -> Any:
+        return self.inner.get_input_schema(config)
+
+    @property
+    def func(self) -> Callable[..., Any]:
+        """Takes the function's own arguments, and passes the gate as every other way of calling does."""
+        return self._as_function(self.invoke)
+
+    @property
+    def coroutine(self) -> Callable[..., Any] | None:
+        return None if blocks(self.inner) else self._as_function(self.ainvoke)
+
+    def _as_function(self, invoke: Callable[[Args], Any]) -> Callable[..., Any]:
+        own = getattr(self.inner, "func", None) or getattr(self.inner, "coroutine", None)
+        names = list(inspect.signature(own).parameters if inspect.isfunction(own) else self.args)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return invoke(dict(**dict(zip(names[: len(args)], args, strict=True)), **kwargs))
+
+        # ToolNode reads from these annotations what to inject.
+        call.__annotations__ = {RUNTIME: ToolRuntime, **self.spec.signature.injected}
+        call.__name__, call.__doc__ = self.name, self.description
+        return call
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        gate = Gate(entry.current(self.signoff), self.spec, input, ensure_config(config), self.state)
+        return gate.through(partial(self._run_inner, **kwargs))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        # With none chosen yet, finding the deployment reads files.
+        signoff = entry.chosen(self.signoff) or await asyncio.to_thread(entry.current)
+        if blocks(self.inner):
+            gate = Gate(signoff, self.spec, *for_thread(input, ensure_config(config)), self.state)
+            work = in_thread(gate.through, partial(self._run_inner, **kwargs))
+        else:
+            gate = Gate(signoff, self.spec, input, ensure_config(config), self.state)
+            work = asyncio.ensure_future(gate.athrough(partial(self.inner.ainvoke, **kwargs)))
+        # `wait` cancels neither, so a cancelled run cannot part an effect from its record.
+        signoff.workers.keep(work)
+        await asyncio.wait([work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            return work.result()
+        work.cancel()  # stops an async tool; a thread can only be left behind
+        return gate.given_up.result()
+
+    def _run_inner(self, input: Any, config: RunnableConfig, **kwargs: Any) -> Any:
+        if isinstance(self.inner, StructuredTool | Tool) and self.inner.func is None:
+            return asyncio.run(self.inner.ainvoke(input, config, **kwargs))
+        return self.inner.invoke(input, config, **kwargs)
+
+    def _run(self, **kwargs: Any) -> Any:
+        return self.invoke(kwargs)  # `tool.run()` passes the gate too
+
+
+@overload
+def gated(
+    tool: BaseTool | Callable[..., Any],
+    /,
+    *,
+    preview: Preview | None = None,
+    summary: str | None = None,
+    idempotent: bool = False,
+    volatile: Iterable[str] = (),
+    timeout: float | None = None,
+    signoff: Signoff | None = None,
+) -> GatedTool: ...
+@overload
+def gated(
+    *,
+    preview: Preview | None = None,
+    summary: str | None = None,
+    idempotent: bool = False,
+    volatile: Iterable[str] = (),
+    timeout: float | None = None,
+    signoff: Signoff | None = None,
+) -> Callable[[BaseTool], GatedTool]: ...
+def gated(
+    tool: BaseTool | Callable[..., Any] | None = None,
+    /,
+    *,
+    preview: Preview | None = None,
+    summary: str | None = None,
+    idempotent: bool = False,
+    volatile: Iterable[str] = (),
+    timeout: float | None = None,
+    signoff: Signoff | None = None,
+) -> GatedTool | Callable[[BaseTool], GatedTool]:
+    """Put a tool behind the policy. Also works as a decorator above `@tool`.
+
+    Args:
+        preview: Takes the validated arguments as a dict, and returns facts for the reviewer. It must have
+            no effect. If it raises, the call goes back to the model and nobody is asked. It is called again
+            before the call runs, and other facts need a new approval.
+        summary: One line for the reviewer, such as "Refund {amount} of order {order_id}".
+        idempotent: A second run with the same `current_call().idempotency_key` has no second effect, so
+            the call is retried after a crash.
+        volatile: The names of facts that may change without a new approval, such as an age in minutes.
+        timeout: Seconds after which a running call becomes `unknown`. Default: `SIGNOFF_TOOL_TIMEOUT`.
+        signoff: The deployment that it belongs to. Default: the server's, or the environment's.
+    """
+    if timeout is not None and not timeout > 0:
+        raise SetupError("A tool's timeout must be above zero.")
+    names = (volatile,) if isinstance(volatile, str) else tuple(volatile)
+    given = {
+        "preview": preview,
+        "summary": summary,
+        "idempotent": idempotent,
+        "volatile": names,
+        "timeout": timeout,
+    }
+    options: Args = {key: value for key, value in given.items() if value}
+
+    def wrap(tool: BaseTool | Callable[..., Any]) -> GatedTool:
+        if not isinstance(tool, GatedTool):
+            return GatedTool.around(
+                tool if isinstance(tool, BaseTool) else as_tool(tool), Options(**options), signoff
+            )
+        if not (options or signoff):
+            return tool
+        spec = ToolSpec.of(tool.inner, replace(tool.spec.options, **options)) if options else tool.spec
+        return tool.model_copy(update={"spec": spec, "signoff": signoff or tool.signoff})
+
+    return wrap if tool is None else wrap(tool)

@@ -1,0 +1,101 @@
+"""Waits on `interrupt()` until the ledger says that a request is no longer pending."""
+
+from typing import Any, NoReturn, get_args
+
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.types import Interrupt, interrupt
+
+from signoff.core import views
+from signoff.core.request import Person, Request, Status, Value, digest
+from signoff.deployment import Signoff
+from signoff.errors import Conflict, Forbidden, Invalid
+from signoff.langgraph import private
+from signoff.ledger.ledger import Answer
+
+_ECHO = (
+    "The same answer was given before, and LangGraph may be replaying it. "
+    'Resume by interrupt id, or add the revision: {{"type": "approve", "revision": {}}}.'
+)
+
+
+class Shown(Value):
+    """What an in-process gate last showed, so that it can tell a new answer from a replayed one."""
+
+    task: str = ""
+    interrupt_id: str = ""
+    revision: int = 1
+    answers: int = 0
+    bare: tuple[str, ...] = ()  # digests of the answers that named no interrupt
+
+
+def first_shown(task: str) -> Shown:
+    return Shown(task=task, interrupt_id=Interrupt.from_ns(None, task).id)
+
+
+def _ask(request: Request, people: views.People, error: str | None = None) -> Any:
+    value = views.interrupt_value(request, people, error)
+    return interrupt(value, response_schema=views.response_schema(request))
+
+
+def on_a_server(signoff: Signoff, request: Request) -> NoReturn:
+    """There a resume's decisions are recorded before its run starts. The gate hears only a wake-up."""
+    people = signoff.people.everyone()
+    while True:
+        _ask(request, people)
+
+
+def in_process(signoff: Signoff, request: Request, task: str, claim: str, *, new: bool) -> Request:
+    """Raises LangGraph's interrupt, or returns the request once an answer has decided it.
+
+    LangGraph replays each earlier answer before it gives a new one. Only one that comes after those already
+    counted, to a request that was showing, can be a decision.
+    """
+    ledger, people = signoff.ledger, signoff.people.everyone()
+    person = Person(request.requester, operator=signoff.people.is_operator(request.requester))
+    shown, error = Shown(**request.origin.details), None
+    listening = not new and shown.task == task
+    addressed = get_config()["configurable"].get(private.RESUME_MAP) or {}
+    by_id = shown.interrupt_id in addressed or first_shown(request.origin.place).interrupt_id in addressed
+    heard: list[str] = []
+    try:
+        while True:
+            value = _ask(request, people, error)
+            heard.append(digest(value))
+            if not listening or len(heard) != shown.answers + 1:
+                continue
+            # LangGraph hands an answer for the task's first interrupt to its later ones too.
+            revision = shown.revision if shown.interrupt_id in addressed or not by_id else 1
+            try:
+                dated = isinstance(value, dict) and "revision" in value
+                if not (by_id or dated) and heard[-1] in (*heard[:-1], *_heard_nearby(signoff, request)):
+                    raise Conflict(_ECHO.format(request.review.revision))
+                answer = Answer(request.id, value, revision, fresh=request)
+                [request] = ledger.decide(person, [answer], "resume", claim=claim)
+            except (Invalid, Conflict, Forbidden) as refusal:
+                error, request = str(refusal), ledger.find(request.id) or request
+            if request.status != "pending":
+                if "|" in task and not by_id:
+                    request = _remember(signoff, request, shown.but(bare=tuple(heard)))
+                return request
+    except GraphInterrupt as paused:
+        revision = request.review.revision
+        showing = Shown(task=task, interrupt_id=paused.args[0][0].id, revision=revision, answers=len(heard))
+        if showing != shown:
+            _remember(signoff, request, showing)
+        raise
+
+
+def _remember(signoff: Signoff, request: Request, shown: Shown) -> Request:
+    details = shown.model_dump(mode="json")
+    return signoff.ledger.change(
+        request.id, lambda stored: stored.but(origin=stored.origin.but(details=details))
+    )
+
+
+def _heard_nearby(signoff: Signoff, request: Request) -> list[str]:
+    """A bare answer stays with the outermost task, so a sub-agent's later requests can hear it again."""
+    root, nested, _ = request.origin.place.partition("|")
+    others = signoff.ledger.of_conversation(request.origin.conversation, get_args(Status)) if nested else []
+    nearby = (other.origin for other in others if other.origin.place.startswith(f"{root}|"))
+    return [answer for origin in nearby for answer in Shown(**origin.details).bare]

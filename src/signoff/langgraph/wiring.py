@@ -1,0 +1,47 @@
+"""The lines that a served project needs beside `gated`, and what the gate does while one is missing."""
+
+import json
+import logging
+import os
+
+from signoff.deployment import Signoff
+from signoff.errors import Unavailable
+from signoff.langgraph import private
+from signoff.langgraph.position import Position
+
+logger = logging.getLogger(__name__)
+
+APP_LINE = '"http": {"app": "signoff.server.app:app"} in langgraph.json'
+MOUNT_LINE = "mount(app), from signoff.server.app, in the app's module"
+PROTECT_LINE = "auth = protect(auth), from signoff.server.auth, in the auth module"
+AUTH_LINE = '"auth": {"path": "signoff.server.auth:auth"} in langgraph.json'
+
+
+def is_protected(auth: object) -> bool:
+    return hasattr(auth, "signoff_login")
+
+
+def wait_for_server(signoff: Signoff, position: Position) -> None:
+    """Both servers run what is left in their queue before the app has started and checked the set-up."""
+    if position.graph_id and signoff.server and not signoff.serving.wait(60):
+        raise Unavailable("The server has not started.")
+
+
+def problem(signoff: Signoff, position: Position) -> str | None:
+    """Why a served call cannot wait for approval. Without the app, no role is checked and no run woken."""
+    if position.graph_id is None or signoff.server:
+        return None
+    auth = private.served_auth()
+    if auth is None and signoff.people.login == "local":
+        return None  # one operator, who answers by resuming, as in-process
+    app = MOUNT_LINE if "app" in json.loads(os.environ.get("LANGGRAPH_HTTP") or "{}") else APP_LINE
+    missing = [app] if is_protected(auth) else [AUTH_LINE if auth is None else PROTECT_LINE, app]
+    found = f"it needs approval, and this server's set-up lacks {', and '.join(missing)}"
+    logger.error("A call was refused: %s.", found)
+    return found
+
+
+def requester(signoff: Signoff, position: Position) -> str:
+    """A run that the project's own code started, through `get_client()`, has no user."""
+    nobody = "system" if position.graph_id and signoff.people.login == "project" else "local"
+    return getattr(position.user, "identity", None) or nobody

@@ -1,0 +1,1 @@
+"""The SQL database that holds every request, and the audit trail."""

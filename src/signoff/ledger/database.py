@@ -1,0 +1,148 @@
+"""The connection to SQLite or PostgreSQL. Writers take turns, so a transaction never sees a stale row."""
+
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url
+
+from signoff.errors import Invalid, SetupError, Unavailable
+from signoff.settings import Settings
+
+FORMAT = "0002"  # the newest migration
+VERSION_TABLE = "signoff_version"
+_WRITE_LOCK = 0x5349474E  # "SIGN"
+_MIGRATING = threading.Lock()  # Alembic keeps its context in module globals
+
+
+class Database:
+    def __init__(self, location: str | Path) -> None:
+        self.is_postgres = isinstance(location, str)
+        self.location, self._opened = location, False
+        self._engine = _postgres(location) if isinstance(location, str) else _sqlite(location)
+        self._turn = threading.Lock()  # spares this process's writers SQLite's busy-wait
+        weakref.finalize(self, self._engine.dispose)
+
+    def open(self) -> "Database":
+        """Create the database, or migrate it to this release. The first use does this by itself."""
+        if not self._opened:
+            if isinstance(self.location, Path):
+                make_folder(self.location.parent)
+            with _MIGRATING, self._transaction() as connection:
+                _migrate(connection)
+            self._opened = True
+        return self
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self.open()._connection()
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """One transaction, on disk when the block ends."""
+        return self.open()._transaction()
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        with self.translating_errors(), self._engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise Unavailable(f"The database is unavailable: {cause}") from None
+        except (exc.DataError, UnicodeEncodeError):
+            raise Invalid("A value holds a character or number that the database cannot store.") from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Connection]:
+        with self._turn, self._connection() as connection:
+            if self.is_postgres:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+            else:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+
+def location_of(settings: Settings) -> str | Path:
+    url = settings.database_url
+    return url.get_secret_value() if url else settings.data_dir / "signoff.db"
+
+
+def open_database(settings: Settings) -> Database:
+    return Database(location_of(settings)).open()
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    except OSError as error:
+        raise SetupError(f"SIGNOFF_DATA_DIR: {error}") from None
+
+
+def _sqlite(path: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"isolation_level": None, "timeout": 30},
+        max_overflow=-1,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def make_durable(connection: sqlite3.Connection, _: Any) -> None:
+        # Two processes that switch a new file to WAL together get "locked" without the usual wait.
+        for attempts_left in reversed(range(100)):
+            try:
+                connection.execute("PRAGMA journal_mode=WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not attempts_left:
+                    raise
+                time.sleep(0.05)
+        connection.execute("PRAGMA synchronous=FULL")
+
+    return engine
+
+
+def _postgres(url: str) -> Engine:
+    try:
+        return create_engine(
+            make_url(url).set(drivername="postgresql+psycopg"),
+            connect_args={"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000},
+            isolation_level="READ COMMITTED",  # a writer must see what the lock's last holder committed
+            pool_pre_ping=True,
+            max_overflow=15,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise SetupError(
+            "SIGNOFF_DATABASE_URL needs the extra postgres: pip install 'signoff[postgres]'"
+        ) from None
+    except (exc.ArgumentError, ValueError):
+        raise SetupError("SIGNOFF_DATABASE_URL must be postgresql://user:password@host:port/name") from None
+
+
+def _migrate(connection: Connection) -> None:
+    found = None
+    if inspect(connection).has_table(VERSION_TABLE):
+        found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
+    if found == FORMAT:
+        return
+    if found is not None and found > FORMAT:
+        raise SetupError(
+            f"The database has format {found}, from a newer release; this one knows up to {FORMAT}. "
+            "Upgrade Signoff. Nothing was changed."
+        )
+    from alembic import command  # slow to import, and seldom needed
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection, "new": found is None})
+    config.set_main_option("script_location", "signoff.ledger:migrations")
+    command.upgrade(config, FORMAT)

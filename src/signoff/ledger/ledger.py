@@ -1,0 +1,336 @@
+"""The ledger: the one place where a request changes, each change in one atomic transaction."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, Protocol
+
+from sqlalchemy import Connection, select
+
+from signoff.core import execution, recheck, review
+from signoff.core.decisions import fold
+from signoff.core.execution import Outcome
+from signoff.core.recheck import Reading
+from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
+from signoff.core.tools import Toolbox
+from signoff.core.transitions import call_off, move
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound
+from signoff.ledger import audit, neighbours, run_settings, store
+from signoff.ledger.audit import Event
+from signoff.ledger.database import Database
+from signoff.ledger.store import Change
+from signoff.ledger.tables import requests
+
+_GRACE = 2.0  # seconds that the waker leaves a new request's own run to pause
+
+
+class Roster(Protocol):
+    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person] | None:
+        """These people as they are now, without those who are gone. None if that cannot be known."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    request_id: str
+    value: Any
+    revision: int | None = None  # the revision that was showing, for a value that names none
+    fresh: Request | None = None  # the request, if the caller has just refreshed it
+
+
+@dataclass
+class Ledger:
+    db: Database
+    judge: Callable[[Call, str], Verdict]  # today's policy, on a call and its requester
+    tools: Toolbox
+    roster: Roster
+    clock: Clock
+    lease: timedelta
+    listeners: Sequence[Callable[[Connection, Change], None]] = ()  # called inside each transaction
+
+    def find(self, request_id: str) -> Request | None:
+        with self.db.read() as connection:
+            return store.load(connection, request_id)
+
+    def get(self, request_id: str, person: Person) -> Request:
+        return _visible(self.find(request_id), person)
+
+    def of_conversation(self, conversation: str, statuses: Sequence[Status] = OPEN) -> list[Request]:
+        """Oldest first."""
+        query = select(requests.c.body).where(
+            requests.c.thread_id == conversation, requests.c.status.in_(statuses)
+        )
+        with self.db.read() as connection:
+            return [
+                Request.model_validate_json(b) for b in connection.scalars(query.order_by(requests.c.seq))
+            ]
+
+    def latest_of_conversation(self, conversation: str) -> tuple[str, str] | None:
+        """The id and the turn of its newest request that a person was asked about."""
+        query = select(requests.c.id, requests.c.turn).where(
+            requests.c.thread_id == conversation, requests.c.lane.is_not(None)
+        )
+        with self.db.read() as connection:
+            row = connection.execute(query.order_by(requests.c.seq.desc()).limit(1)).first()
+        return (row.id, row.turn) if row else None
+
+    def open(
+        self,
+        request: Request,
+        *,
+        claim: str | None = None,
+        cancelled: str | None = None,
+        objection: neighbours.Objection | None = None,
+        settings: str | None = None,
+    ) -> Request:
+        """Store a new request under its verdict, or return the one that has its id.
+
+        With `claim`, a call that the policy allows is claimed at once. `cancelled` is the reason why it is
+        only put on record. `objection` may find a reason in the conversation not to ask about it.
+        """
+        with self.db.write() as connection:
+            if existing := store.load(connection, request.id):
+                return existing
+            change, verdict, at = Change.opening(request), request.review.verdicts[0], self.clock()
+            if cancelled:
+                change.step(move(change.new, "cancel", cancelled))
+            elif verdict.effect == "deny":
+                change.step(recheck.bar(change.new, verdict))
+            elif verdict.effect == "allow" and not request.is_question:
+                change.step(move(change.new, "approve").with_review(listed=False))
+                if claim:
+                    change.step(execution.claim(change.new, claim, at + self.lease))
+            elif reason := neighbours.reason_not_to_ask(connection, request, objection):
+                change.step(move(change.new, "deny", reason).with_review(listed=False))
+            else:
+                change.step(change.new.with_review(ran_before=neighbours.ran_lately(connection, request, at)))
+                if settings:
+                    run_settings.keep(connection, request, settings)
+            self._save(connection, change, at, _GRACE)
+        return change.new
+
+    def refresh(self, request: Request, *, to_run: bool = False) -> Request:
+        """A pending request with today's facts, policy and roles. Call it before showing one."""
+        if request.status != "pending":
+            return request
+        reading = self._reread(request)
+        if reading.by_accident and not to_run:  # a preview may need its run's config, which a page lacks
+            reading = Reading()
+        with self.db.read() as connection:  # nearly always nothing has changed, and no writer need wait
+            self._recheck(connection, trial := Change(request, request), request, reading, self.clock())
+        if trial.new is request:
+            return request
+        with self._changing(request.id) as (connection, change, at):
+            self._recheck(connection, change, request, reading, at)
+        return change.new
+
+    def decide(
+        self,
+        person: Person,
+        answers: Sequence[Answer],
+        via: str,
+        *,
+        wake_in: float = 0,
+        claim: str | None = None,
+    ) -> list[Request]:
+        """Record all of the answers, or none. Every way of deciding ends here.
+
+        A caller that has just refreshed the request `to_run` it passes its `claim` to save a transaction.
+        """
+        current = None
+        try:
+            # Validation calls the tool's own code, so it happens before the write lock is taken.
+            checked = []
+            for current in answers:
+                checked.append(self._check(person, current))
+            decided = []
+            with self.db.write() as connection:
+                at = self.clock()
+                for current, (decision, edited) in zip(answers, checked, strict=True):
+                    old = _visible(store.load(connection, current.request_id), person)
+                    before = (change := Change(old, old)).step(execution.advance(old, at))
+                    new = review.decide(before, person, decision, at, via, edited)
+                    change.step(new, Event("decided", person.name, _decision_details(before, new)))
+                    self._try_claim(connection, change, new, Reading(), claim, at)
+                    self._save(connection, change, at, wake_in)
+                    decided.append(change.new)
+            return decided
+        except (Invalid, Conflict, Forbidden, NotFound) as error:
+            if current:
+                self.refused(current.request_id, person, via, error)
+            raise
+
+    def _check(self, person: Person, answer: Answer) -> tuple[Decision, tuple[Call, Verdict] | None]:
+        stored = answer.fresh or self.get(answer.request_id, person)
+        request = stored if answer.fresh else self.refresh(stored)
+        request = _visible(execution.advance(request, self.clock()), person)
+        review.check_decider(request, person)
+        decision = fold(answer.value, request)
+        # With no revision named, the sender can at best have seen the stored one.
+        for revision in (answer.revision, decision.revision, stored.review.revision):
+            review.check_answerable(request, person, revision)
+        decision = decision.but(revision=request.review.revision)  # the transaction finds it, or gives 409
+        if decision.args is None or request.is_question:
+            return decision, None
+        if (edited := self.revise(request, decision.args)) is None:
+            return decision.but(type="approve"), None
+        if decision.type == "approve":
+            raise Invalid("The approval carries other arguments than the request has. To change them, edit.")
+        return decision, edited
+
+    def revise(self, request: Request, changes: Args) -> tuple[Call, Verdict] | None:
+        """The call as an edit would leave it, and the verdict on it. None if the edit changes nothing."""
+        if (tool := self.tools.likely(request)) is None:
+            raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
+        call = tool.revise(request.call, changes)
+        return (call, self.judge(call, request.requester)) if call else None
+
+    def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
+        event = Event("refused", person.name, {"via": via, "why": str(error)})
+        with self.db.write() as connection:
+            if store.load(connection, request_id):
+                audit.append(connection, request_id, event, at=self.clock())
+
+    def claim(self, request: Request, token: str) -> Request:
+        """Take the right to run an approved call. The request carries `token` only for the winner."""
+        reading = self._reread(request)
+        with self._changing(request.id) as (connection, change, at):
+            if change.step(execution.advance(change.new, at)).status == "approved":
+                self._try_claim(connection, change, request, reading, token, at)
+        return change.new
+
+    def _reread(self, request: Request) -> Reading:
+        tool = None if request.execution.started else self.tools.certain(request)
+        return tool.reread(request.call) if tool else Reading()
+
+    def _try_claim(
+        self,
+        connection: Connection,
+        change: Change,
+        read: Request,
+        reading: Reading,
+        token: str | None,
+        at: datetime,
+    ) -> None:
+        """The one way from `approved` to `running`: whatever the approval relied on is checked here."""
+        if change.new.status not in ("pending", "approved"):
+            return
+        verdict = self._recheck(connection, change, read, reading, at)
+        request = change.step(recheck.bar(change.new, verdict, claiming=token is not None))
+        if token and request.status == "approved" and request.call == read.call:
+            change.step(execution.claim(request, token, at + self.lease))
+
+    def _recheck(
+        self, connection: Connection, change: Change, read: Request, reading: Reading, at: datetime
+    ) -> Verdict:
+        """`reading` is what the tool said of `read`, before the transaction. Returns today's verdict."""
+        old = change.step(execution.advance(change.new, at))
+        reading = reading if old.call == read.call else Reading()
+        verdict = self.judge(reading.call or old.call, old.requester)
+        people = self.roster.present(connection, review.approvers(old))
+        new = recheck.refresh(old, reading, verdict, people, at)
+        told = new.review.changes != old.review.changes or new.call != old.call
+        change.step(new, *([Event("changed", "system", _change_details(old, new))] if told else []))
+        if (
+            new.status == "pending"
+            and (ran := neighbours.ran_lately(connection, new, at)) != new.review.ran_before
+        ):
+            change.step(new.with_review(ran_before=ran))
+        return verdict
+
+    def renew(self, request_id: str, token: str, *, slow: bool = False) -> None:
+        """Extend a worker's lease. A `slow` call is listed, even if nobody was asked about it."""
+        with self._changing(request_id) as (_, change, at):
+            request = change.new
+            if request.status == "running" and request.execution.claim == token:
+                request = request.with_review(listed=slow or request.review.listed)
+                change.step(request.with_execution(lease_until=at + self.lease, slow=slow))
+
+    def report(self, request_id: str, token: str, outcome: Outcome) -> Request:
+        """Store what came of a call. If it is too late for that, the trail still gets the worker's word."""
+        with self._changing(request_id) as (_, change, _at):
+            request = execution.report(change.new, token, outcome)
+            found = {"finish": "done", "fail": "failed"}.get(outcome.step)
+            late = Event("reported", "system", {"outcome": found, "result": outcome.result})
+            change.step(request, *([late] if found and request is change.new else []))
+        return change.new
+
+    def settle(self, request_id: str, person: Person, happened: bool) -> Request:
+        event = Event("settled", person.name, {"outcome": "done" if happened else "not_done"})
+        try:
+            return self.change(
+                request_id, lambda r: execution.settle(_visible(r, person), person, happened), event
+            )
+        except (Conflict, Forbidden, NotFound) as error:
+            self.refused(request_id, person, "settle", error)
+            raise
+
+    def cancel(
+        self, request_id: str, reason: str, statuses: Sequence[Status] = ("pending", "approved")
+    ) -> Request:
+        return self.change(request_id, lambda r: call_off(r, "cancel", reason) if r.status in statuses else r)
+
+    def sweep(self, *, leases: bool = True) -> int:
+        """Expire, escalate and give up on dead workers. Returns how many requests were due."""
+        due = select(requests.c.id).where(requests.c.due_at <= self.clock().timestamp())
+        due = due if leases else due.where(requests.c.status != "running")
+        with self.db.read() as connection:
+            ids = connection.scalars(due.order_by(requests.c.due_at).limit(200)).all()
+        for request_id in ids:
+            self.change(request_id, lambda request: execution.advance(request, self.clock()))
+        return len(ids)
+
+    def change(self, request_id: str, step: Callable[[Request], Request], *causes: Event) -> Request:
+        """Take one step. It is refused unless the table of transitions has it."""
+        with self._changing(request_id) as (_, change, _at):
+            change.step(step(change.new), *causes)
+        return change.new
+
+    @contextmanager
+    def _changing(self, request_id: str) -> Iterator[tuple[Connection, Change, datetime]]:
+        with self.db.write() as connection:
+            if (request := store.load(connection, request_id)) is None:
+                raise NotFound(_NOT_YOURS)
+            change, at = Change(request, request), self.clock()
+            yield connection, change, at
+            if change.new is not request or change.events:
+                self._save(connection, change, at)
+
+    def _save(self, connection: Connection, change: Change, at: datetime, wake_in: float = 0) -> None:
+        store.save(connection, change, at, wake_in)
+        for listener in self.listeners:
+            listener(connection, change)
+        if change.new.status not in OPEN:
+            self.tools.take_back(change.new.id)
+
+
+_NOT_YOURS = "There is no such request, or it is not yours to see."
+
+
+def _visible(request: Request | None, person: Person) -> Request:
+    if request is None or not review.may_see(request, person):
+        raise NotFound(_NOT_YOURS)
+    return request
+
+
+def _dropped(old: Request, new: Request) -> list[str]:
+    return [name for name in review.approvers(old) if name not in review.approvers(new)]
+
+
+def _as_shown(request: Request) -> Args:
+    return {"facts": request.call.facts, "rules": [verdict.rule for verdict in request.review.verdicts]}
+
+
+def _decision_details(old: Request, new: Request) -> Args:
+    vote = new.review.votes[-1]
+    details = vote.model_dump(mode="json", include={"type", "revision", "via", "message"})
+    details |= {"args": new.call.args, "confirming": new.review.confirming}
+    if vote.type == "edit":
+        details |= {**_as_shown(new), "dropped": [name for name in _dropped(old, new) if name != vote.by]}
+    return details
+
+
+def _change_details(old: Request, new: Request) -> Args:
+    changes = [change for change in new.review.changes if change not in old.review.changes]
+    details = {"revision": new.review.revision, "args": new.call.args, "dropped": _dropped(old, new)}
+    return {"why": " ".join(changes or new.review.changes[-1:]), **details, **_as_shown(new)}

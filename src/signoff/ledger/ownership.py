@@ -1,0 +1,92 @@
+"""One dev server to a ledger. It keeps its threads in memory, so a second would take the first's for lost."""
+
+import os
+import socket
+import time
+import weakref
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from sqlalchemy import Connection, delete, insert, select, update
+
+from signoff.errors import SetupError, Unavailable
+from signoff.ledger.database import Database
+from signoff.ledger.tables import servers
+
+_LOCK = 0x53525652  # "SRVR"
+_PATIENCE = 2.0  # seconds for PostgreSQL to notice that the last holder has died
+_held: "weakref.WeakKeyDictionary[Database, Ownership]" = weakref.WeakKeyDictionary()
+
+
+class Ownership:
+    """A lock that is freed when this process dies. Aegra's processes share it, and keep a dev server out."""
+
+    def __init__(self, db: Database, alone: bool) -> None:
+        self._db, self._alone = db, alone
+        self._stack = ExitStack()
+        self._connection: Connection | None = None
+        self._acquire()
+
+    def _acquire(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not self._try():
+            if time.monotonic() > deadline:
+                with self._db.read() as connection:
+                    other = connection.scalar(select(servers.c.description)) or "not known"
+                raise SetupError(
+                    f"Another server is using this ledger ({other}). Stop it, or use other data."
+                )
+            time.sleep(0.1)
+        address = os.environ.get("LANGGRAPH_API_URL") or "Aegra"
+        description = f"{address}, process {os.getpid()} on {socket.gethostname()}"
+        with self._db.write() as connection:
+            connection.execute(delete(servers))
+            connection.execute(insert(servers).values(description=description, seen_at=time.time()))
+
+    def _try(self) -> bool:
+        if isinstance(location := self._db.open().location, Path):
+            try:
+                self._stack.enter_context(
+                    FileLock(location.with_name("server.lock"), timeout=0, thread_local=False)
+                )
+            except Timeout:
+                return False
+            return True
+        # A transaction's lock, not a session's, so that it holds behind a pooler too.
+        connection = self._stack.enter_context(self._db.read())
+        function = "pg_try_advisory_xact_lock" if self._alone else "pg_try_advisory_xact_lock_shared"
+        if connection.exec_driver_sql(f"SELECT {function}({_LOCK})").scalar():
+            self._connection = connection
+            return True
+        self._stack.close()
+        return False
+
+    def release(self) -> None:
+        self._connection = None
+        self._stack.close()
+
+    def confirm(self) -> None:
+        """Take the lock again if an outage has freed it. Raises `SetupError` if another was quicker."""
+        if self._connection is not None:
+            try:
+                with self._db.translating_errors():
+                    self._connection.exec_driver_sql("SELECT 1")
+                return
+            except Unavailable:
+                self.release()
+        if self._db.is_postgres:
+            self._acquire()
+
+
+def take(db: Database, *, alone: bool) -> Ownership:
+    """A server may import its app twice."""
+    if db not in _held:
+        _held[db] = Ownership(db, alone)
+    return _held[db]
+
+
+def prove_writable(db: Database) -> None:
+    """A full disk or a read-only replica still answers a read."""
+    with db.write() as connection:
+        connection.execute(update(servers).values(seen_at=time.time()))

@@ -1,0 +1,94 @@
+"""Loads and saves requests. A save also writes the change's audit events and wake-up: all, or nothing."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from sqlalchemy import Connection, bindparam, insert, select, text, update
+
+from signoff.core import execution, review, transitions
+from signoff.core.request import OPEN, Args, Request
+from signoff.ledger import audit, run_settings, wakeups
+from signoff.ledger.audit import Event
+from signoff.ledger.listing import lane_of
+from signoff.ledger.tables import requests
+
+_LOAD = select(requests.c.body).where(requests.c.id == bindparam("id"))
+_INSERT = insert(requests)
+_UPDATE = update(requests).where(requests.c.id == bindparam("key"))
+_LANE = text("INSERT INTO signoff_lanes (lane) VALUES (:lane) ON CONFLICT DO NOTHING")
+
+
+@dataclass
+class Change:
+    """A request on its way through one transaction. Each step is checked, and leaves its events."""
+
+    old: Request | None
+    new: Request
+    events: list[Event] = field(default_factory=list)
+
+    @classmethod
+    def opening(cls, request: Request) -> "Change":
+        call, origin, verdict = request.call, request.origin, request.review.verdicts[0]
+        data = call.model_dump(
+            mode="json", include={"name", "args", "policy_args", "hints", "facts", "description"}
+        )
+        data |= {"thread_id": origin.conversation, "tool_call_id": origin.call_id, "rule": verdict.rule}
+        data["verdict"] = {"rule": verdict.rule, **verdict.terms}
+        return cls(None, request.but(status="pending"), [Event("opened", request.requester, data)])
+
+    def step(self, request: Request, *causes: Event) -> Request:
+        if request is not self.new:
+            transitions.check(self.new, request)
+        self.events += [*causes, *_consequences(self.new, request)]
+        self.new = request
+        return request
+
+
+def load(connection: Connection, request_id: str) -> Request | None:
+    body = connection.scalar(_LOAD, {"id": request_id})
+    return None if body is None else Request.model_validate_json(body)
+
+
+def save(connection: Connection, change: Change, at: datetime, wake_in: float = 0) -> None:
+    old, new = change.old, change.new
+    due, lane = execution.due_at(new), lane_of(new)
+    row: Args = {"status": new.status, "lane": lane, "due_at": due and due.timestamp()}
+    row["body"] = new.model_dump_json()
+    if old and old.status == "pending" != new.status and len(new.review.votes) > len(old.review.votes):
+        row["waited"] = (new.review.votes[-1].at - new.created_at).total_seconds()
+    if old is None:
+        origin = {"thread_id": new.origin.conversation, "turn": new.origin.turn, "task": new.origin.place}
+        keys = {"id": new.id, "fingerprint": new.fingerprint, "requester": new.requester}
+        connection.execute(_INSERT, {**row, **origin, **keys})
+    else:
+        connection.execute(_UPDATE, {**row, "key": new.id})
+    if lane and (old is None or lane != lane_of(old)):
+        connection.execute(_LANE, {"lane": lane})
+    if change.events:
+        audit.append(connection, new.id, *change.events, at=at)
+    if new.origin.wake:
+        if change.events:
+            wakeups.schedule(connection, new, wake_in)
+    elif old and lane and new.status not in OPEN:
+        run_settings.drop(connection, new.id)  # those of a served request go when its thread has been woken
+
+
+def _consequences(old: Request, new: Request) -> list[Event]:
+    """Derived from the step itself, so that no status can be reached off the record."""
+    events = []
+    if new.review.escalated_at != old.review.escalated_at:
+        events.append(Event("escalated", "system", {"roles": review.audience(new)}))
+    if new.status == old.status:
+        return events
+    if new.status == "running":
+        details = {
+            "args": new.call.args,
+            "revision": new.review.revision,
+            "approvers": review.approvers(new),
+            "attempt": new.execution.attempts,
+        }
+        return [*events, Event("running", "system", details)]
+    if (old.status, new.status) == ("pending", "approved") and not new.review.votes:
+        return events  # the policy allows it, and nobody approved
+    name = "released" if (old.status, new.status) == ("running", "approved") else new.status
+    return [*events, Event(name, "system", {"result": new.result} if new.result else {})]

@@ -1,0 +1,33 @@
+"""The ledger's tables, as queries see them. The migrations define them."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Double, TableClause, column, table
+
+
+def _table(name: str, *plain: str, **typed: type) -> TableClause:
+    return table(f"signoff_{name}", *map(column, plain), *(column(k, t()) for k, t in typed.items()))
+
+
+# `body` is the whole request as JSON. The other columns repeat parts of it for the indexes.
+requests = _table(
+    "requests",
+    *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "body"),
+    seq=BigInteger,
+    due_at=Double,
+    waited=Double,
+)
+lanes = _table("lanes", "lane")
+threads = _table(
+    "threads",
+    *("id", "owner", "graph_id", "attempts"),
+    wake_at=Double,
+    touched_at=Double,
+    lease_until=Double,
+    recovering=Boolean,
+)
+run_settings = _table("run_settings", "request_id", "thread_id", "data", seq=BigInteger)
+servers = _table("servers", "description", seen_at=Double)
+deletions = _table("deletions", "thread_id", "owner", at=Double)
+notices = _table("notices", "target", "title", "body", "attempts", seq=BigInteger, due_at=Double)
+audit = _table("audit", "at", "request_id", "event", "actor", "data", "hash", seq=BigInteger)
+accounts = _table("accounts", "name", "token_hash", roles=JSON)
+sessions = _table("sessions", "cookie_hash", "token_hash", expires_at=Double)

@@ -1,0 +1,1 @@
+"""The policy file: which calls run, which wait for whom, and which never run."""

@@ -1,0 +1,58 @@
+"""Reads a TOML file that a person typed, and says in their terms what is wrong with it."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+
+from signoff.errors import SetupError
+
+T = TypeVar("T", bound=BaseModel)
+
+MAX_BYTES = 1024 * 1024
+
+
+def tidy(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Tidy = BeforeValidator(tidy)
+
+
+def read_toml(path: Path, model: type[T], what: str) -> T:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise SetupError(f"{what} {path}: larger than 1 MB.")
+        text = path.read_text(encoding="utf-8-sig")
+        return model.model_validate(tomllib.loads(text))
+    except OSError as error:
+        raise SetupError(f"{what} {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{what} {path}: not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # Quoting the line shows what an editor may not, such as a no-break space or a curly quote.
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1][:200] if number else ""
+        raise SetupError(f"{what} {path}: not valid TOML: {error}{line and f' in {line!r}'}") from None
+    except ValidationError as error:
+        raise SetupError(f"{what} {path}: {'; '.join(map(_explain, error.errors()[:10]))}") from None
+
+
+def _explain(error: Any) -> str:
+    match error["loc"]:
+        case (table, int(position), *keys):
+            place = ", ".join([f"{table} {position + 1}", *map(str, keys[:1])])
+        case ("rule" | "case" as table,):
+            return f"each {table} must start with [[{table}]]"
+        case keys:
+            place = str(keys[0])
+    cause = {
+        "extra_forbidden": "unknown key (keys are lower case, with underscores)",
+        "int_type": "must be a whole number, without quotes",
+        "bool_type": "must be true or false, without quotes",
+        "tuple_type": 'must be a list, such as ["…"]',
+        "string_pattern_mismatch": "must be one name, without spaces or commas",
+    }.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{place}: {cause}"

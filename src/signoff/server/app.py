@@ -1,0 +1,43 @@
+"""The app that `langgraph.json` names, and `mount`, for a project that has an app of its own."""
+
+from typing import Any, TypeVar
+
+from fastapi import FastAPI
+from starlette.applications import Starlette
+
+from signoff import entry
+from signoff.deployment import Signoff
+from signoff.langgraph import private
+from signoff.server import aegra, lifespan
+from signoff.server.deletions import Deletions
+from signoff.server.guard import Guard
+from signoff.server.runtime import Server
+from signoff.web.app import add_routes, static_files
+
+App = TypeVar("App", bound=Starlette)
+
+
+def mount(app: App, signoff: Signoff | None = None) -> App:
+    """Add Signoff's routes, pages and background work to a FastAPI or Starlette app. Its own routes stay."""
+    signoff = entry.chosen(signoff) or Signoff()
+    signoff.server = server = Server(signoff, app)
+    add_routes(app, signoff)
+    if not private.on_server():
+        return app  # a test, say: with no threads to be seen, the waker would cancel every request
+    entry.serve(signoff)
+    if private.on_aegra():
+        aegra.adapt(server)
+    else:
+        app.add_middleware(Deletions, server=server)
+    app.add_middleware(Guard, signoff=signoff)  # added last, so it comes first
+    lifespan.install(server)
+    return app
+
+
+def __getattr__(name: str) -> Any:
+    # Made on first use, so that importing `mount` serves nothing.
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    app = globals()["app"] = mount(FastAPI(title="Signoff"))
+    app.router.routes.append(static_files("/static"))  # where the first release served them
+    return app

@@ -1,0 +1,170 @@
+"""`protect`, which puts Signoff behind a project's own `Auth`, and `auth`, for a project that has none."""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property
+from typing import Any, Literal
+
+from langgraph_sdk import Auth
+from starlette.datastructures import MutableHeaders
+from starlette.requests import HTTPConnection
+
+from signoff import entry
+from signoff.core.request import Person
+from signoff.errors import Forbidden, SetupError, SignoffError, Unauthenticated
+from signoff.langgraph import private
+from signoff.server import own_login, resumes
+from signoff.server.runs import Json, NewRun
+from signoff.web.access import Caller, acting_as
+
+logger = logging.getLogger(__name__)
+
+Roles = Callable[[Any], Iterable[str] | Awaitable[Iterable[str]] | None]
+
+
+def protect(auth: Auth, *, roles: Roles | None = None, header: str = "authorization") -> Auth:
+    """The same login and handlers, which now also guard Signoff's routes and record who decides.
+
+    Args:
+        roles: Takes the user that `authenticate` returned, and gives their roles. Default: `permissions`.
+        header: Where `authenticate` reads its credential. A token from the sign-in page or the command line
+            is handed to it there.
+    """
+    if not isinstance(auth, Auth):
+        raise SetupError("protect() takes the project's langgraph_sdk.Auth object.")
+    return auth if isinstance(auth, Protected) else Protected(auth, "project", roles, header)
+
+
+class Protected(Auth):
+    def __init__(
+        self,
+        inner: Auth,
+        login: Literal["own", "project"],
+        roles: Roles | None = None,
+        header: str = "authorization",
+    ) -> None:
+        super().__init__()
+        self.signoff_login, self._inner, self._roles, self._header = login, inner, roles, header.lower()
+
+        async def authenticate(headers: Any, scope: Any = None) -> Any:  # Aegra passes only the headers
+            return await self._authenticate(headers, scope)
+
+        async def on_event(ctx: Auth.types.AuthContext, value: Any) -> Any:
+            try:
+                return await self._on_event(ctx, value)
+            except SignoffError as error:
+                raise Auth.exceptions.HTTPException(
+                    error.status, str(error), {"x-signoff-code": error.code}
+                ) from None
+
+        super().authenticate(authenticate)
+        self.on(on_event)
+        self.on = inner.on  # a handler that is added after `protect` must not take the place of Signoff's
+
+    def authenticate(self, fn: Any) -> Any:
+        return self._inner.authenticate(fn)
+
+    # Who is calling
+
+    async def _authenticate(self, headers: Any, scope: Any) -> Any:
+        if caller := acting_as.get():
+            user = caller.user or own_login.user_of(caller.person, self.signoff_login == "own")
+            return user if isinstance(user, dict) else (list(caller.permissions), user)
+        if private.on_aegra():
+            return await self._their_authenticate(headers)
+        credentials, user = await self._dev_server_login.authenticate(HTTPConnection(scope))
+        return credentials.scopes, user
+
+    @property
+    def _their_authenticate(self) -> Callable[..., Any]:
+        if (found := private.authenticator_of(self._inner)) is None:
+            raise SetupError("The Auth that was given to protect() has no @auth.authenticate handler.")
+        return found
+
+    @cached_property
+    def _dev_server_login(self) -> Any:
+        return private.dev_server_login(self._their_authenticate)
+
+    async def caller(self, connection: HTTPConnection, token: str) -> Caller:
+        """Whom the project's `authenticate` takes this request's sender, or `token`'s holder, for."""
+        scope = {**connection.scope, "headers": list(connection.scope["headers"])}
+        if token:
+            MutableHeaders(scope=scope)[self._header] = (
+                f"Bearer {token}" if self._header == "authorization" else token
+            )
+        try:
+            if private.on_aegra():
+                credentials, user = await private.aegra_login().authenticate(HTTPConnection(scope))
+            else:
+                credentials, user = await self._dev_server_login.authenticate(HTTPConnection(scope))
+        except SetupError:
+            raise
+        except Exception as error:  # however it refuses, nobody is let in; its text may quote the credential
+            logger.debug("The project's authenticate refused a caller with %s.", type(error).__name__)
+            raise Unauthenticated("Sign in, or send a credential that this project's login takes.") from None
+        if not user.is_authenticated:
+            raise Unauthenticated("Sign in: this project's login takes you for an anonymous visitor.")
+        permissions = tuple(credentials.scopes)
+        person = await self._person(user, permissions)
+        return Caller(person, user.to_dict() if private.on_aegra() else user, permissions)
+
+    async def _person(self, user: Any, permissions: Iterable[str]) -> Person:
+        if self.signoff_login == "own":
+            return own_login.person_of(user, permissions)
+        if isinstance(user, Auth.types.StudioUser) or not getattr(user, "is_authenticated", True):
+            return Person(user.identity)  # the dev server lets anyone in as Studio's user
+        held: Any = permissions if self._roles is None else await asyncio.to_thread(self._roles, user)
+        held = await held if inspect.isawaitable(held) else held
+        names = [held] if isinstance(held, str) else held or ()
+        return Person(user.identity, tuple(str(name).strip().lower() for name in names))
+
+    # What they may do
+
+    async def _their_answer(self, ctx: Auth.types.AuthContext, value: Any) -> Any:
+        acting = acting_as.get()
+        # The waker carries out what was decided, whatever a handler thinks of its owner by now.
+        # Only a thread that it makes again needs the handler, for the metadata that says whose it is.
+        if acting and acting.is_waker and (ctx.resource, ctx.action) != ("threads", "create"):
+            return acting.only if ctx.resource == "threads" else None
+        handler = private.handler_of(self._inner, ctx.resource, ctx.action)
+        return await handler(ctx=ctx, value=value) if handler else None
+
+    async def _on_event(self, ctx: Auth.types.AuthContext, value: Any) -> Any:
+        answer = await self._their_answer(ctx, value)
+        server = (signoff := entry.chosen()) and signoff.server
+        if answer is False or ctx.resource != "threads" or not server or ctx.action in ("read", "search"):
+            return answer
+        allowed = answer if isinstance(answer, dict) else None
+        if ctx.action in ("update", "delete"):
+            await resumes.look_again(server, value.get("thread_id"))
+            return answer
+        caller = acting_as.get() or Caller(await self._person(ctx.user, ctx.permissions), ctx.user)
+        if ctx.action == "create":
+            await resumes.check_owner(server, caller, value.get("thread_id"), allowed)
+        elif not resumes.is_admitted():
+            await resumes.admit(server, caller, NewRun(value), allowed)
+        return answer
+
+    async def may_create_run(self, caller: Caller, body: Json) -> Json | None:
+        """For Aegra, where a resume is recorded before the server asks the handler. Returns its filter."""
+        if caller.is_waker or not body.get("command"):
+            return None
+        user = caller.user or own_login.user_of(caller.person, self.signoff_login == "own")
+        ctx = Auth.types.AuthContext(
+            user=private.as_user(user),
+            permissions=user.get("permissions", []),
+            resource="threads",
+            action="create_run",
+        )
+        try:
+            answer = await self._their_answer(ctx, {**body, "metadata": dict(body.get("metadata") or {})})
+        except (Auth.exceptions.HTTPException, AssertionError) as error:
+            raise Forbidden(str(getattr(error, "detail", error))) from None
+        if answer is False:
+            raise Forbidden("You may not start this run.")
+        return answer if isinstance(answer, dict) else None
+
+
+auth: Auth = Protected(own_login.handlers(), "own")

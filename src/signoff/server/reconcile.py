@@ -1,0 +1,132 @@
+"""Brings one thread in line with the ledger, so that a stored decision is always carried out."""
+
+import asyncio
+from typing import Literal
+
+import httpx
+
+from signoff.core.request import Person, Request
+from signoff.core.transitions import call_off
+from signoff.core.views import request_shown
+from signoff.langgraph import private
+from signoff.ledger.ledger import Ledger
+from signoff.ledger.wakeups import Wakeup
+from signoff.server.api import Api, ThreadState, row_is_stale
+from signoff.server.resumes import first_run
+from signoff.server.runs import Json
+from signoff.server.runtime import Server
+from signoff.web.access import Caller
+
+MAX_RETRIES = 3  # of a run that keeps failing after its decisions were carried out, such as at the model
+
+Outcome = Literal["at rest", "busy", "woken", "gone"]
+
+
+async def reconcile(server: Server, wakeup: Wakeup) -> Outcome:
+    signoff, ledger = server.signoff, server.signoff.ledger
+    if private.on_dev_server() and wakeup.graph_id not in server.graphs:
+        return "at rest"  # not this server's to wake, nor to call lost
+    # Read before the thread: a request that opens later must not be taken for one that nothing waits for.
+    waiting = await asyncio.to_thread(ledger.of_conversation, wakeup.id)
+    first = await first_run(server, wakeup.id) or {}
+    user = first.get("user")
+    api = server.api(Caller(Person(user["identity"] if user else wakeup.owner), user, is_waker=True))
+
+    thread, remade = await _row(server, api, wakeup, waiting)
+    if thread is not None and await api.busy(thread):
+        return "busy"
+    state = await api.state(wakeup.id) if thread else None
+    if thread is None or state is None or (remade and state.checkpoint_id is None):
+        if remade:
+            await api.delete(wakeup.id)
+        lost = remade and not await asyncio.to_thread(signoff.wakeups.was_deleted, wakeup.id, 0)
+        reason = (
+            "its thread was deleted, or the server's checkpointer lost it"
+            if lost
+            else "its thread was deleted"
+        )
+        for request in waiting:
+            await asyncio.to_thread(ledger.cancel, request.id, reason)
+        # A call that is running may still come back as approved, and is then ended too.
+        return "busy" if any(request.status == "running" for request in waiting) else "gone"
+
+    moved_on = await asyncio.to_thread(_moved_on, ledger, wakeup.id, state)
+    showing = {request_shown(value) for value in state.interrupts.values()}
+    hidden = [request for request in waiting if request.id not in showing]
+    for request in waiting:
+        if request.execution.in_doubt and request.id in showing:  # still paused on it, so it has not run
+            await asyncio.to_thread(ledger.change, request.id, _beyond_doubt)
+    mid_turn = bool(state.messages) and state.messages[-1].get("type") != "human"
+    failed = thread["status"] == "error" and mid_turn and wakeup.attempts < MAX_RETRIES
+    stale = wakeup.recovering and state.checkpoint_id is not None and row_is_stale(thread, state)
+    if moved_on or stale or (state.unfinished and (hidden or failed)):
+        assistant = (first.get("run") or {}).get("assistant_id") or thread["metadata"]["graph_id"]
+        await api.wake(wakeup.id, assistant, moved_on)
+        return "woken"
+    for request in hidden:
+        if not any(task in request.origin.place for task in state.tasks):
+            await asyncio.to_thread(_end_orphan, ledger, request, state)
+    return "at rest"
+
+
+async def _row(server: Server, api: Api, wakeup: Wakeup, waiting: list[Request]) -> tuple[Json | None, bool]:
+    """The thread's row, and whether it was made again. The dev server can lose one and keep checkpoints."""
+    thread, remade = await api.thread(wakeup.id), False
+    if thread is None and private.on_dev_server() and (wakeup.recovering or waiting):
+        since = min((request.created_at.timestamp() for request in waiting), default=wakeup.touched_at)
+        if not await asyncio.to_thread(server.signoff.wakeups.was_deleted, wakeup.id, since):
+            try:
+                thread, remade = await api.create(wakeup.id, wakeup.graph_id), True
+            except httpx.HTTPStatusError:
+                if waiting:
+                    raise  # otherwise only its owner's name is left, which a project's handler may refuse
+    if thread and not thread["metadata"].get("graph_id"):
+        # Its owner made this row, perhaps a moment ago, so it is not the waker's to delete.
+        return await api.name_graph(wakeup.id, wakeup.graph_id), False
+    return thread, remade
+
+
+def _moved_on(ledger: Ledger, thread_id: str, state: ThreadState) -> list[str]:
+    """The interrupts that show a request as it no longer is, or one that is not this thread's."""
+    found = []
+    for interrupt_id, value in state.interrupts.items():
+        if request_id := request_shown(value):
+            request = ledger.find(request_id)
+            now = request and (request.origin.conversation, request.status, request.review.revision)
+            if now != (thread_id, "pending", value["revision"]):
+                found.append(interrupt_id)
+    return found
+
+
+def _beyond_doubt(request: Request) -> Request:
+    return request.with_execution(in_doubt=False) if request.status == "pending" else request
+
+
+def _end_orphan(ledger: Ledger, request: Request, state: ThreadState) -> None:
+    name, call_id = request.call.name, request.origin.call_id
+    answer = next((m for m in reversed(state.messages) if call_id and m.get("tool_call_id") == call_id), None)
+    gone = answer and answer.get("status") == "error" and ledger.tools.likely(request) is None
+    reason = f"the tool {name} no longer exists" if gone else "its thread no longer waits for it"
+    # A result that the ledger knows nothing of means that the ledger has forgotten something.
+    others = ledger.of_conversation(request.origin.conversation, ("done",))
+    forgotten = (
+        answer and answer.get("status") == "success" and all(r.origin.call_id != call_id for r in others)
+    )
+
+    def end(stored: Request) -> Request:
+        if stored.status not in ("pending", "approved"):
+            return stored
+        return call_off(stored.with_execution(in_doubt=True) if forgotten else stored, "cancel", reason)
+
+    ledger.change(request.id, end)
+
+
+async def adopt_paused_threads(server: Server) -> None:
+    """A restored ledger does not know the threads that paused after its backup. Woken, they ask again."""
+    for thread in await server.api(Caller(Person("system"), is_waker=True)).paused_threads():
+        values = [i["value"] for task in (thread.get("interrupts") or {}).values() for i in task]
+        if shown := next(filter(request_shown, values), None):
+            adopt = server.signoff.wakeups.adopt
+            await asyncio.to_thread(
+                adopt, thread["thread_id"], shown["requester"], thread["metadata"]["graph_id"]
+            )

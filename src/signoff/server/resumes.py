@@ -1,0 +1,194 @@
+"""Admits runs: records the decisions that a resume carries, and lets only a wake-up through to the gate."""
+
+import asyncio
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from signoff.core import review
+from signoff.core.limits import check_limits, leaves
+from signoff.core.request import Person
+from signoff.core.views import request_shown
+from signoff.deployment import Signoff
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
+from signoff.langgraph import private
+from signoff.ledger import run_settings
+from signoff.ledger.ledger import Answer
+from signoff.server.api import Api, ThreadState
+from signoff.server.runs import WAKE, Json, NewRun
+from signoff.server.runtime import Server
+from signoff.web.access import Caller
+
+_GRACE = 2.0  # seconds that the waker leaves for the caller's own run to start
+_INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
+_NOT_YOURS = "There is no such thread, or it is not yours."
+_admitted = ContextVar("signoff_admitted", default=False)
+
+
+@contextmanager
+def already_admitted() -> Iterator[None]:
+    """For a server whose runs are admitted before its auth handler sees them."""
+    token = _admitted.set(True)
+    try:
+        yield
+    finally:
+        _admitted.reset(token)
+
+
+def is_admitted() -> bool:
+    return _admitted.get()
+
+
+async def admit(server: Server, caller: Caller, run: NewRun, allowed: Json | None) -> None:
+    """`allowed` is the auth filter on the threads that the caller may run. The server applies it later."""
+    own_login = server.signoff.people.login != "project"
+    run.make_durable(chat_only=own_login)
+    if not caller.is_waker:
+        await check_owner(server, caller, run.thread_id, allowed, resuming=bool(run.command))
+        if (
+            own_login
+            and run.command is not None
+            and all(run.command.get(k) is None for k in ("resume", "update", "goto"))
+        ):
+            raise Invalid('The command is empty. To answer, send {"resume": {interrupt_id: decision}}.')
+        if (resume := (run.command or {}).get("resume")) is not None:
+            await _record(server, caller.person, _within(server, caller, allowed), run, resume)
+        else:
+            await look_again(server, run.thread_id)
+    if run.thread_id and not run.has_input and (first := await first_run(server, run.thread_id)):
+        if first["run"]:
+            run.go_on_as(first["run"])
+        if first["user"] and first["user"]["identity"] != caller.person.name:
+            run.run_as(private.as_user(first["user"]), first["user"]["permissions"])
+    run.note_settings()
+
+
+async def first_run(server: Server, thread_id: str) -> Json | None:
+    """What the gate kept of the run that made the thread's requests."""
+    kept = await asyncio.to_thread(run_settings.of_conversation, server.signoff.db, thread_id)
+    return first if kept and "run" in (first := json.loads(kept)) else None
+
+
+def _within(server: Server, caller: Caller, allowed: Json | None) -> Api:
+    return server.api(Caller(caller.person, is_waker=True, only=allowed))
+
+
+async def look_again(server: Server, thread_id: Any) -> None:
+    """A change to a paused thread can leave a request with nothing waiting for it."""
+    if thread_id:
+        await asyncio.to_thread(server.signoff.wakeups.nudge, str(thread_id))
+
+
+async def check_owner(
+    server: Server, caller: Caller, thread_id: Any, allowed: Json | None, *, resuming: bool = False
+) -> None:
+    """After a crash a thread's row can be missing while its checkpoints are not. Its id stays its owner's."""
+    ledger, person = server.signoff.ledger, caller.person
+    owner = thread_id and await asyncio.to_thread(server.signoff.wakeups.owner, str(thread_id))
+    if not owner or owner == person.name or caller.is_waker:
+        return
+    if await _within(server, caller, allowed).thread(str(thread_id)):
+        return  # the project's handlers share it with them
+    for request in (
+        await asyncio.to_thread(ledger.of_conversation, str(thread_id), ["pending"]) if resuming else ()
+    ):
+        if review.may_see(request, person):
+            refusal = Forbidden(f"This thread is not yours. Decide at /api/approvals/{request.id}/decision.")
+            await asyncio.to_thread(ledger.refused, request.id, person, "resume", refusal)
+            raise refusal
+    raise NotFound(_NOT_YOURS)
+
+
+async def _record(server: Server, person: Person, api: Api, run: NewRun, resume: Any) -> None:
+    signoff, command = server.signoff, run.command or {}
+    if run.thread_id is None:
+        raise Conflict("Nothing is pending: this run has no thread.")
+    if (thread := await api.thread(run.thread_id)) is None:
+        raise NotFound(_NOT_YOURS)
+    busy = await api.busy(thread)
+    state = await api.state(run.thread_id)
+    if await _is_for_the_project(signoff, run.thread_id, state):
+        return
+    if command.get("update") or command.get("goto"):
+        raise Invalid("A resume cannot carry update or goto. To change a call, answer with an edit.")
+    try:
+        if run.checkpoint_ids - {state.checkpoint_id}:
+            raise Conflict("That checkpoint is old. Answer at the thread's latest one.")
+        values = _by_interrupt(resume, state, signoff.policy.require_id)
+        # The ledger cannot guard an interrupt that a tool raised by itself. Queued behind a run, an answer
+        # to one could reach that tool's next question.
+        unguarded = not all(request_shown(state.interrupts[interrupt_id]) for interrupt_id in values)
+        if busy and (unguarded or run.rejects_when_busy):
+            raise Conflict("The thread is running. Answer when it has paused.")
+    except SignoffError as refusal:
+        await asyncio.to_thread(_note_refusal, signoff, person, run.thread_id, refusal)
+        raise
+    run.resume_with(await asyncio.to_thread(_decide, signoff, person, thread, values, state))
+
+
+async def _is_for_the_project(signoff: Signoff, thread_id: str, state: ThreadState) -> bool:
+    """A project's own interrupts are its own business. The gate takes no resume as a decision anyway."""
+    if signoff.people.login != "project" or any(map(request_shown, state.interrupts.values())):
+        return False
+    return bool(state.interrupts) or not await asyncio.to_thread(
+        signoff.ledger.latest_of_conversation, thread_id
+    )
+
+
+def _by_interrupt(resume: Any, state: ThreadState, require_id: bool) -> Json:
+    if resume == {}:
+        raise Invalid("The resume value is empty. Send a decision, or {interrupt_id: decision}.")
+    if not state.interrupts:
+        raise Conflict("Nothing is pending on this thread.")
+    # No decision is an object whose every value is itself a typed decision, so that is a map with wrong ids.
+    if isinstance(resume, dict) and (
+        any(_INTERRUPT_ID.fullmatch(key) for key in resume)
+        or all(isinstance(value, dict) and "type" in value for value in resume.values())
+    ):
+        if unknown := sorted(resume.keys() - state.interrupts.keys()):
+            raise Conflict(
+                f"No interrupt with the id {unknown[0][:64]} is pending: it is unknown, or was answered."
+            )
+        return resume
+    if require_id:
+        raise Invalid("The policy sets require_id. Send {interrupt_id: decision}.")
+    if len(state.interrupts) > 1:
+        raise Conflict(f"{len(state.interrupts)} interrupts are pending. Send {{interrupt_id: decision}}.")
+    return dict.fromkeys(state.interrupts, resume)
+
+
+def _decide(signoff: Signoff, person: Person, thread: Json, values: Json, state: ThreadState) -> Json:
+    """Record the answers, and return what the graph gets in their place."""
+    answers, passed = [], dict(values)  # an interrupt that a tool raised by itself keeps its answer
+    for interrupt_id, value in values.items():
+        shown = state.interrupts[interrupt_id]
+        if (request_id := request_shown(shown)) is None:
+            continue
+        request = signoff.ledger.find(request_id)
+        if request is None or request.origin.conversation != thread["thread_id"]:
+            signoff.wakeups.adopt(thread["thread_id"], person.name, thread["metadata"]["graph_id"])
+            raise Conflict(
+                "This thread shows a request that is not its own, as a copy does. It is opening its own now: "
+                "look again, and answer that one."
+            )
+        _refuse_rounded(value)
+        passed[interrupt_id] = WAKE
+        answers.append(Answer(request_id, value, shown["revision"]))
+    if answers:
+        signoff.ledger.decide(person, answers, "resume", wake_in=_GRACE)
+    return passed
+
+
+def _refuse_rounded(value: Any) -> None:
+    """The dev server reads a whole number of more than 64 bits as a float, before Signoff sees it."""
+    check_limits(value, "The answer")
+    if any(isinstance(leaf, float) and not -(2**63) < leaf < 2**64 for leaf in leaves(value)):
+        raise Invalid("The answer holds a number of more than 64 bits, which cannot be kept exactly.")
+
+
+def _note_refusal(signoff: Signoff, person: Person, thread_id: str, refusal: SignoffError) -> None:
+    if latest := signoff.ledger.latest_of_conversation(thread_id):
+        signoff.ledger.refused(latest[0], person, "resume", refusal)

@@ -1,0 +1,84 @@
+"""The LangGraph server that a deployment runs in, as the rest of Signoff sees it."""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from starlette.applications import Starlette
+from starlette.requests import HTTPConnection
+
+from signoff.core.request import Person
+from signoff.core.tools import Tool
+from signoff.deployment import Signoff
+from signoff.errors import SetupError
+from signoff.langgraph import discovery, private, wiring
+from signoff.langgraph.tool import gated
+from signoff.server.api import Api
+from signoff.web.access import Caller, bearer
+
+if TYPE_CHECKING:
+    from signoff.server.auth import Protected
+
+logger = logging.getLogger(__name__)
+
+
+class Server:
+    auth: "Protected"
+    loop: asyncio.AbstractEventLoop
+    graphs: discovery.Graphs
+
+    def __init__(self, signoff: Signoff, app: Starlette) -> None:
+        self.signoff, self.app = signoff, app
+        self.heartbeat = time.monotonic()  # when the waker last went round
+
+    def check(self) -> None:
+        """Learn how the server is set up, and refuse to start half wired."""
+        auth = private.served_auth()
+        if not wiring.is_protected(auth):
+            line = wiring.AUTH_LINE if auth is None else wiring.PROTECT_LINE
+            raise SetupError(f"Signoff's app would serve the inbox with no login and no roles. Add {line}.")
+        self.auth, self.graphs = auth, _served_graphs()
+        if auth.signoff_login == "project":
+            self.signoff.people.login = "project"
+        self.signoff.tools.stock(self._tools_of)
+
+    def _tools_of(self, graph_id: str, build: bool) -> Iterator[Tool]:
+        for name in [graph_id] if graph_id in self.graphs else self.graphs:
+            try:
+                found = discovery.tools_of(self.graphs, name, build=build)
+                yield from (gated(one.tool).spec.within(self.signoff) for one in found if one.passes_the_gate)
+            except SetupError as error:
+                logger.warning("%s Its requests can be edited once their threads have run again.", error)
+
+    @property
+    def default_graph(self) -> str:
+        return "agent" if "agent" in self.graphs else next(iter(self.graphs), "agent")
+
+    def api(self, caller: Caller) -> Api:
+        return Api(self.app, caller)
+
+    def delete_thread(self, thread_id: str, requester: str) -> None:
+        """For tools, which run in worker threads: the server's handlers belong to its own event loop."""
+        deleting = self.api(Caller(Person(requester))).delete(thread_id)
+        asyncio.run_coroutine_threadsafe(deleting, self.loop).result(60)
+
+    async def project_caller(self, connection: HTTPConnection, cookie: str | None) -> Caller:
+        """Ask the project's own login. A browser sends no header, so the sign-in cookie holds its token."""
+        authorization = connection.headers.get("authorization")
+        by_cookie = bool(cookie and not authorization)
+        token = unquote(cookie or "") if by_cookie else bearer(authorization)
+        return replace(await self.auth.caller(connection, token), by_cookie=by_cookie)
+
+
+def _served_graphs() -> discovery.Graphs:
+    if not private.on_aegra():
+        return dict(json.loads(os.environ.get("LANGSERVE_GRAPHS") or "{}"))
+    files = filter(None, (os.environ.get("AEGRA_CONFIG"), "aegra.json", "langgraph.json"))
+    return next((dict(json.loads(Path(f).read_bytes())["graphs"]) for f in files if Path(f).exists()), {})

@@ -1,0 +1,100 @@
+"""Settings, from the environment and `.env`."""
+
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from signoff.errors import SetupError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SIGNOFF_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+    )
+
+    openai_api_key: SecretStr | None = Field(default=None, validation_alias="OPENAI_API_KEY")
+    openai_base_url: str | None = Field(default=None, validation_alias="OPENAI_BASE_URL")
+    openrouter_api_key: SecretStr | None = Field(default=None, validation_alias="OPENROUTER_API_KEY")
+    openrouter_base_url: str | None = Field(default=None, validation_alias="OPENROUTER_BASE_URL")
+    openrouter_model: str | None = Field(default=None, validation_alias="OPENROUTER_MODEL")
+    model: str | None = None
+    model_timeout: float = Field(default=60, gt=0)
+
+    data_dir: Path = Path(".signoff")
+    database_url: SecretStr | None = None
+    smtp_url: SecretStr | None = None
+    mail_from: str = "signoff@example.com"
+    policy: Path | None = None
+
+    auth: Literal["local", "tokens"] = "local"
+    allowed_origins: str = ""
+    notify_urls: SecretStr = SecretStr("")
+    public_url: str = "http://127.0.0.1:2024"
+
+    tools: str = ""
+    sample_tools: bool = True
+    mcp_config: Path | None = None
+    mcp_timeout: float = Field(default=60, gt=0)
+
+    tool_timeout: float = Field(default=3600, gt=0)
+    max_result: int = Field(default=1_000_000, ge=1000)
+    lease: float = Field(default=12, gt=0)
+    stop_grace: float = Field(default=25, ge=0)
+    wake_queue: bool = True
+
+    url: str = "http://127.0.0.1:2024"
+    token: SecretStr | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trim(cls, values: dict[str, Any]) -> dict[str, Any]:
+        trimmed = {key: value.strip() if isinstance(value, str) else value for key, value in values.items()}
+        return {key: value for key, value in trimmed.items() if value != ""}
+
+    @field_validator("auth", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.lower()
+
+    @field_validator("data_dir", "policy", "mcp_config")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @field_validator("database_url")
+    @classmethod
+    def _postgres(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("must start with postgresql://")
+        return url
+
+    @field_validator("smtp_url")
+    @classmethod
+    def _smtp(cls, url: SecretStr | None) -> SecretStr | None:
+        try:
+            parts = url and urlsplit(url.get_secret_value())
+            usable = not parts or (parts.scheme in ("smtp", "smtps") and parts.hostname and parts.port != 0)
+        except ValueError:  # its text may quote part of the password
+            usable = False
+        if not usable:
+            raise ValueError("must be smtp://[user:password@]host:port or smtps://…, percent-encoded")
+        return url
+
+
+def load_settings(env_file: Path | str | None = ".env") -> Settings:
+    try:
+        return Settings(_env_file=env_file)
+    except ValidationError as error:
+        # Pydantic's own text quotes the value, which may be a secret.
+        causes = (f"SIGNOFF_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise SetupError("; ".join(causes).replace("Value error, ", "")) from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{env_file} is not UTF-8 text. Save it as UTF-8.") from None

@@ -1,0 +1,182 @@
+"""Talks to one MCP server, and tells a call that never left from one whose outcome is unknown."""
+
+import asyncio
+import logging
+import re
+import threading
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import httpx2
+from fastmcp import Client
+from fastmcp.client.transports import SSETransport, StdioTransport, StreamableHttpTransport
+from fastmcp.mcp_config import infer_transport_type_from_url
+from langchain.mcp import as_langchain_tool
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from mcp import MCPError
+from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS, METHOD_NOT_FOUND, Tool
+
+from signoff.core.request import Args
+from signoff.errors import OutcomeUnknown, SignoffError
+from signoff.settings import Settings
+from signoff.tools.mcp_config import ServerConfig
+
+T = TypeVar("T")
+
+# A connection belongs to the event loop that opened it, and callers come with any loop or none.
+_THREAD = "signoff-mcp"
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    # These log whole URLs and raw output, which may hold credentials. Our own errors name each cause.
+    for name in ("httpx2", "mcp.client.streamable_http", "mcp.client.sse", "mcp.client.stdio"):
+        logging.getLogger(name).addFilter(lambda record: record.threadName != _THREAD)
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=_THREAD, daemon=True).start()
+    return loop
+
+
+class Connection:
+    def __init__(self, name: str, config: ServerConfig, settings: Settings) -> None:
+        self.name = name
+        self._config, self._loop = config, _loop()
+        self._timeout = settings.mcp_timeout
+        file_name = re.sub(r"[^\w.-]", "_", name)[:100]
+        self._log = settings.data_dir / "mcp" / f"{file_name}.log"
+        # A local server may hold state, so one process serves every call. It is started again if it dies.
+        self._process: Client[Any] | None = None
+        if config.command:
+            self._log.parent.mkdir(parents=True, exist_ok=True)
+            command = config.command
+            command = str(Path(command).expanduser()) if command.startswith("~") else command
+            cwd = str(Path(config.cwd).expanduser().absolute())
+            self._process = Client(StdioTransport(command, config.args, config.env, cwd, log_file=self._log))
+
+    def tools(self, wait: float) -> list[BaseTool]:
+        async def adapt() -> list[BaseTool]:
+            async with self._connected(wait) as (client, listed):
+                wanted = [tool for tool in listed if tool.name not in self._config.left_out]
+                return [McpTool.like(await as_langchain_tool(tool, client), self) for tool in wanted]
+
+        return self._run(adapt())
+
+    def call(self, name: str, args: Args) -> Any:
+        return self._run(self._call(name, args))
+
+    def close(self) -> None:
+        self._run(self._stop())
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    async def _call(self, name: str, args: Args) -> Any:
+        async with self._connected(self._timeout) as (client, listed):
+            if (tool := next((tool for tool in listed if tool.name == name), None)) is None:
+                raise SignoffError(f"The MCP server {self.name} no longer has the tool {name}.")
+            # The client has no elicitation handler, so a server cannot pause a call that was approved.
+            adapted = cast(StructuredTool, await as_langchain_tool(tool, client))
+            assert adapted.coroutine is not None
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return await adapted.coroutine(**args)
+            except Exception as error:
+                cause = error.__cause__ if isinstance(error, ToolException) else error
+                if cause is None:  # the server ran the call, and reports a failure
+                    raise ToolException(self._config.redact(str(error))) from None
+                why = self._explain(cause, self._timeout)
+                if isinstance(cause, MCPError) and cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+                    raise ToolException(f"The MCP server {self.name} refused the call: {why}.") from None
+                raise OutcomeUnknown(f"The MCP server {self.name} was sent the call, but {why}.") from None
+
+    @asynccontextmanager
+    async def _connected(self, wait: float) -> AsyncIterator[tuple[Client[Any], list[Tool]]]:
+        """Listing the tools proves that the server is alive before anything with an effect is sent."""
+        stack = AsyncExitStack()
+        try:
+            async with asyncio.timeout(wait):
+                client = await stack.enter_async_context(self._process or self._remote())
+                listed = await client.list_tools()
+        except Exception as error:
+            await _leave(stack)
+            await self._stop()
+            # The MCP library hides the status of an HTTP error, such as 401.
+            advice = f"Its output is in {self._log}" if self._process else "Check its url and headers"
+            raise SignoffError(
+                f"The MCP server {self.name} is not available: {self._explain(error, wait)}. {advice}."
+            ) from None
+        try:
+            yield client, listed
+        finally:
+            await _leave(stack)
+
+    def _remote(self) -> Client[Any]:
+        url, headers = self._config.url, self._config.headers
+        if (self._config.type or infer_transport_type_from_url(url)) == "sse":
+            return Client(SSETransport(url, headers=headers))
+        return Client(StreamableHttpTransport(url, headers=headers))
+
+    async def _stop(self) -> None:
+        if self._process:
+            with suppress(Exception):
+                await self._process.transport.close()
+
+    def _explain(self, error: BaseException, wait: float) -> str:
+        match error:
+            case TimeoutError() | httpx2.TimeoutException():
+                return f"it did not answer within {wait:g} s (SIGNOFF_MCP_TIMEOUT)"
+            case BaseExceptionGroup(exceptions=[first, *_]):
+                return self._explain(first, wait)
+            case RuntimeError(__cause__=BaseException() as cause):
+                return self._explain(cause, wait)
+            case httpx2.HTTPStatusError():
+                return f"it answered HTTP {error.response.status_code}"
+            case httpx2.ConnectError():
+                return "no connection could be made"
+            case MCPError() if error.code == CONNECTION_CLOSED:
+                return "the connection closed"
+            case MCPError():
+                return f"it answered with the error {self._config.redact(error.message)[:300]!r}"
+            case FileNotFoundError() | PermissionError() | NotADirectoryError():
+                return f"it cannot be started ({error.strerror}); check its command and cwd"
+        return f"the exchange ended in {type(error).__name__}"  # its text may quote the URL or a header
+
+
+class McpTool(BaseTool):
+    """Not a `StructuredTool`, which would swallow an argument named `config`."""
+
+    connection: Connection
+
+    @classmethod
+    def like(cls, adapted: BaseTool, connection: Connection) -> "McpTool":
+        told = (adapted.metadata or {}).get("mcp", {}).get("tool", {}).get("annotations", {})
+        read_only = told.get("read_only_hint", False)
+        hints = {
+            "read_only": read_only,
+            "destructive": told.get("destructive_hint", not read_only),
+            "idempotent": told.get("idempotent_hint", False),
+            "open_world": told.get("open_world_hint", True),
+        }
+        assert isinstance(adapted.args_schema, dict)
+        return cls(
+            name=adapted.name,
+            description=adapted.description,
+            args_schema={"properties": {}, **adapted.args_schema}
+            if adapted.args_schema.keys() <= {"type", "title", "description"}
+            else adapted.args_schema,
+            response_format="content_and_artifact",
+            handle_tool_error=True,
+            metadata={"hints": hints, "mcp_server": connection.name},
+            connection=connection,
+        )
+
+    def _run(self, /, **args: Any) -> Any:
+        return self.connection.call(self.name, args)
+
+
+async def _leave(stack: AsyncExitStack) -> None:
+    with suppress(Exception):  # a failed goodbye must not replace the call's outcome
+        await stack.aclose()

@@ -1,0 +1,155 @@
+"""Who is calling, and whether a request may be served at all."""
+
+import asyncio
+import ipaddress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlalchemy import text
+from starlette.requests import HTTPConnection
+from starlette.types import Message, Receive
+
+from signoff.core.request import LOCAL, Person
+from signoff.deployment import Signoff
+from signoff.errors import Forbidden, TooLarge, Unauthenticated, Unavailable
+from signoff.settings import Settings
+
+COOKIE = "signoff_session"
+CSRF_HEADER = "x-signoff-page"
+MAX_BODY = 2 * 1024 * 1024
+STUDIO_ORIGINS = {f"https://{region}smith.langchain.com" for region in ("", "eu.")}
+PAGES = ("/inbox", "/chat")
+_PUBLIC = ("/ok", "/api/health", "/signin")
+_CALLER = "signoff.caller"  # in the ASGI scope, once a request has been admitted
+
+
+@dataclass(frozen=True)
+class Caller:
+    person: Person
+    user: Any = None  # as a project's own `authenticate` returned it
+    permissions: tuple[str, ...] = ()
+    by_cookie: bool = False
+    is_waker: bool = False  # this process, carrying out what the ledger says
+    only: Any = None  # for the waker: an auth filter that limits the threads it sees
+
+
+# Set around a call that this process makes to its own server, so that no credential exists to be stolen.
+acting_as: ContextVar[Caller | None] = ContextVar("signoff_acting_as", default=None)
+
+
+def caller_of(connection: HTTPConnection) -> Caller | None:
+    caller: Caller | None = connection.scope.get(_CALLER)
+    return caller
+
+
+async def admit(signoff: Signoff, connection: HTTPConnection, receive: Receive) -> Receive:
+    """Refuse a request, or note who is calling. Returns what its body is read from."""
+    if _CALLER in connection.scope:
+        return receive
+    if signoff.server and not signoff.serving.is_set():
+        raise Unavailable("Signoff's routes answer only on a LangGraph server, where the login is known.")
+    path, headers, method = connection.scope["path"], connection.headers, connection.scope.get("method")
+    _check_source(signoff, connection)
+    preflight = method == "OPTIONS" and "origin" in headers and "access-control-request-method" in headers
+    caller = None
+    if not (preflight or path in _PUBLIC or path.startswith("/static/")):
+        ours = path.startswith(("/api/", "/signout", *PAGES))  # the cookie opens nothing else
+        caller = await identify(signoff, connection, connection.cookies.get(COOKIE) if ours else None)
+        # Another site can make a browser send a cookie, but not a header of its own.
+        project_cookie = (
+            signoff.people.login == "project" and "cookie" in headers and "authorization" not in headers
+        )
+        if (
+            (caller.by_cookie or project_cookie)
+            and method not in ("GET", "HEAD")
+            and CSRF_HEADER not in headers
+        ):
+            raise Forbidden(f"A change made with the sign-in cookie needs the header {CSRF_HEADER}.")
+    connection.scope[_CALLER] = caller
+    return await _bounded(connection, receive) if connection.scope["type"] == "http" else receive
+
+
+async def identify(signoff: Signoff, connection: HTTPConnection, cookie: str | None = None) -> Caller:
+    if caller := acting_as.get():
+        return caller
+    if signoff.server and signoff.people.login == "project":
+        return await signoff.server.project_caller(connection, cookie)
+    return await asyncio.to_thread(account_holder, signoff, connection.headers.get("authorization"), cookie)
+
+
+def bearer(authorization: str | None) -> str:
+    scheme, _, token = (authorization or "").strip().partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def account_holder(signoff: Signoff, authorization: str | None, cookie: str | None = None) -> Caller:
+    """Looks in the database each time, so a removal holds at once and an outage gives 503."""
+    if signoff.settings.auth == "local":
+        with signoff.db.read() as connection:
+            connection.execute(text("SELECT 1"))
+        return Caller(LOCAL)
+    if (token := bearer(authorization)) and (person := signoff.accounts.by_token(token)):
+        return Caller(person)
+    if cookie and not authorization and (person := signoff.accounts.by_session(cookie)):
+        return Caller(person, by_cookie=True)
+    if token:
+        raise Unauthenticated("That token is not valid. It may have been rotated or removed.")
+    raise Unauthenticated("Sign in, or send the header Authorization: Bearer <token>.")
+
+
+def _check_source(signoff: Signoff, connection: HTTPConnection) -> None:
+    headers = connection.headers
+    if signoff.people.login == "local":
+        client = connection.client.host if connection.client else ""
+        forwarded = "forwarded" in headers or "x-forwarded-for" in headers
+        if forwarded or not (_is_loopback(client) and _is_loopback(_hostname(headers.get("host", "")))):
+            raise Forbidden(
+                "With SIGNOFF_AUTH=local only this machine is served. Set it to tokens for a team."
+            )
+    if "origin" in headers and not _origin_allowed(
+        headers["origin"], headers.get("host", ""), signoff.settings
+    ):
+        raise Forbidden("Pages from this origin are not served. Add it to SIGNOFF_ALLOWED_ORIGINS.")
+
+
+def _hostname(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _is_loopback(name: str) -> bool:
+    try:
+        return name == "localhost" or ipaddress.ip_address(name.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False
+
+
+def _origin_allowed(origin: str, host: str, settings: Settings) -> bool:
+    listed = {entry.rstrip("/") for entry in settings.allowed_origins.lower().replace(",", " ").split()}
+    own = {f"{scheme}://{host.lower()}" for scheme in ("http", "https")}
+    if "public_url" in settings.model_fields_set:  # a proxy may rewrite Host
+        own.add("/".join(settings.public_url.lower().split("/")[:3]))
+    return origin.lower() in own | listed | STUDIO_ORIGINS
+
+
+async def _bounded(connection: HTTPConnection, receive: Receive) -> Receive:
+    """Read the body up to the limit, and hand it on."""
+    too_large = TooLarge("The request's body is larger than 2 MB.")
+    if int(connection.headers.get("content-length", 0)) > MAX_BODY:
+        raise too_large
+    parts: list[Message] = []
+    size = 0
+    while not parts or parts[-1].get("more_body"):
+        parts.append(await receive())
+        if (size := size + len(parts[-1].get("body", b""))) > MAX_BODY:
+            raise too_large
+    parts.reverse()
+
+    async def again() -> Message:
+        return parts.pop() if parts else await receive()
+
+    return again

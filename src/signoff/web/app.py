@@ -1,0 +1,32 @@
+"""Adds Signoff's routes and pages to an app."""
+
+import mimetypes
+
+from fastapi import FastAPI
+from starlette.applications import Starlette
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from signoff.deployment import Signoff
+from signoff.web import chat, health, inbox, routes, signin
+from signoff.web.rendering import HERE
+
+_ROUTERS = (routes.router, health.router, chat.router, inbox.router, signin.router)
+
+
+def static_files(path: str) -> Mount:
+    # A machine's own table of types can be wrong, and a browser then refuses the module.
+    mimetypes.add_type("text/javascript", ".js")
+    return Mount(path, StaticFiles(directory=HERE / "static"))
+
+
+def add_routes(app: Starlette, signoff: Signoff) -> None:
+    """After the app's own routes, which keep their paths."""
+    ours = app if isinstance(app, FastAPI) else FastAPI()
+    ours.state.signoff = app.state.signoff = signoff
+    for router in _ROUTERS:
+        ours.include_router(router)
+        if ours is not app:  # FastAPI's routes work only inside a FastAPI app
+            own = (route for route in router.routes if isinstance(route, Route))
+            app.router.routes.extend(Route(route.path, ours, methods=route.methods) for route in own)
+    app.router.routes.insert(0, static_files("/static/signoff"))  # first, or the app's own /static hides it

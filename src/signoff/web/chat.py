@@ -1,0 +1,204 @@
+"""The chat routes, for a client that wants one call to talk and one to approve, and the chat page."""
+
+import asyncio
+import json
+from typing import Annotated, Any
+from uuid import uuid4
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field, StrictBool, ValidationError
+from typing_extensions import TypedDict
+
+from signoff.core import views
+from signoff.core.limits import check_limits
+from signoff.core.request import Args
+from signoff.errors import Conflict, Invalid, SignoffError
+from signoff.ledger.ledger import Answer
+from signoff.web import cards
+from signoff.web.conversation import Conversation, Snapshot, text_of
+from signoff.web.rendering import render
+from signoff.web.routing import Calling, Deployment, Me, new_router
+
+router = new_router(tags=["Signoff chat"])
+
+_FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
+_FAILED = "The run failed; the server's log has the cause. Send another message to go on."
+
+
+class Prompt(BaseModel):
+    prompt: str = Field(pattern=r"\S")
+    conversation_id: str | None = Field(default=None, description="A thread's id, or any name of yours")
+    graph_id: str | None = Field(default=None, description="For a new conversation. Default: the first graph")
+    model: str | None = None
+    system_prompt: str | None = None
+
+
+class Resume(BaseModel):
+    thread_id: str = Field(min_length=1)
+    approved: StrictBool | Annotated[dict[str, StrictBool], Field(min_length=1)] = Field(
+        description="For all that is pending, or as {tool_call_id: boolean}"
+    )
+
+
+class ShownRequest(views.Interrupt):
+    id: str
+    may_decide: bool
+
+
+class OtherInterrupt(TypedDict):
+    """One that a tool or node raised by itself."""
+
+    id: str
+    value: Any
+
+
+class Reply(BaseModel):
+    success: bool
+    needs_approval: bool
+    thread_id: str
+    interrupts: list[ShownRequest | OtherInterrupt]
+    content: str = Field(description="The agent's latest words since the user's last message")
+    waiting_for_others: bool = Field(description="Something is pending that someone else must decide")
+    running: bool = Field(description="The run has not ended yet. Ask GET /api/chat/{thread_id} again")
+    detail: str | None = Field(description="Why `success` is false")
+
+
+@router.post("/api/chat/approval")
+async def say(signoff: Deployment, caller: Calling, body: Prompt, response: Response) -> Reply:
+    """Send a message, and return when the agent has answered or paused."""
+    check_limits(body.model_dump(), "The message")
+    conversation, failure = Conversation(signoff, caller, body.conversation_id), None
+    try:
+        await conversation.say(
+            body.prompt, body.model_dump(include={"model", "system_prompt"}, exclude_none=True), body.graph_id
+        )
+    except SignoffError as error:
+        if error.status != 500:
+            raise
+        response.status_code, failure = 502, str(error)
+    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest(), failure)
+
+
+@router.post(
+    "/api/chat/approval/resume",
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {
+                kind: {"schema": Resume.model_json_schema()} for kind in ("application/json", *_FORMS)
+            },
+        }
+    },
+)
+async def resume(signoff: Deployment, caller: Calling, request: Request) -> Reply:
+    """Approve or reject what is pending, and return when the agent has answered or paused again."""
+    body = await _read_resume(request)
+    conversation = Conversation(signoff, caller, body.thread_id)
+    answers = _answers(await conversation.look(), body.approved, signoff.policy.require_id)
+    await asyncio.to_thread(signoff.ledger.decide, caller.person, answers, "chat")
+    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest())
+
+
+@router.get("/api/chat/{thread_id}")
+async def look(signoff: Deployment, caller: Calling, thread_id: str) -> Reply:
+    """Where the conversation stands now. It does not wait."""
+    conversation = Conversation(signoff, caller, thread_id)
+    return await asyncio.to_thread(_reply, conversation, await conversation.look())
+
+
+async def _read_resume(request: Request) -> Resume:
+    try:
+        if request.headers.get("content-type", "").lower().startswith(_FORMS):
+            async with request.form(max_files=0) as form:
+                given = _once_each(form.multi_items())
+            text = given.get("approved", "").strip()
+            word = text.lower() if text.lower() in ("true", "false") else text
+            given["approved"] = json.loads(word, object_pairs_hook=_once_each)
+        else:
+            given = json.loads(await request.body(), object_pairs_hook=_once_each)
+        return Resume.model_validate(given)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
+    except (ValueError, RecursionError):
+        raise Invalid("Send thread_id, and approved as true, false or {tool_call_id: boolean}.") from None
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> Args:
+    if len(given := dict(pairs)) != len(pairs):
+        raise Invalid("A key is given twice, so the answer is unclear.")
+    return given
+
+
+def _answers(snapshot: Snapshot, approved: bool | dict[str, bool], require_id: bool) -> list[Answer]:
+    showing = {
+        pause.request.origin.call_id or pause.request.id: (pause.request, pause.value["revision"])
+        for pause in snapshot.pauses
+        if pause.request
+    }
+    if not showing:
+        raise Conflict("Nothing is pending in this conversation.")
+    if isinstance(approved, bool):
+        if require_id:
+            raise Invalid("The policy sets require_id. Send approved as {tool_call_id: boolean}.")
+        if snapshot.running:  # what it pauses on next, the sender has not seen
+            raise Conflict("The conversation is running. Look at it again when it has paused.")
+        approved = dict.fromkeys(showing, approved)
+    if unknown := sorted(approved.keys() - showing.keys()):
+        raise Conflict(f"No call with the id {unknown[0][:64]} is pending: it is unknown, or was answered.")
+    answers = []
+    for call_id, yes in approved.items():
+        request, revision = showing[call_id]
+        yes_or_no = (request.call.answer_schema or {}).get("type") == "boolean"
+        value = yes if yes_or_no else {"type": "approve" if yes else "reject"}
+        answers.append(Answer(request.id, value, revision))
+    return answers
+
+
+def _reply(conversation: Conversation, snapshot: Snapshot, failure: str | None = None) -> Reply:
+    me, people = conversation.person, conversation.signoff.people.everyone()
+    interrupts: list[ShownRequest | OtherInterrupt] = []
+    waiting = False
+    for pause in snapshot.pauses:
+        if pause.request is None:
+            interrupts.append(OtherInterrupt(id=pause.interrupt_id, value=pause.value))
+        elif not pause.moved_on:
+            my_turn = cards.row(pause.request, me, people)["my_turn"]
+            waiting = waiting or not my_turn
+            value = views.interrupt_value(pause.request, people)  # with the approvals given since
+            interrupts.append(ShownRequest(**value, id=pause.interrupt_id, may_decide=my_turn))
+    last = next((m for m in reversed(snapshot.messages) if m.get("type") in ("ai", "human")), {})
+    failure = failure or (_FAILED if snapshot.failed else None)
+    return Reply(
+        success=failure is None,
+        needs_approval=bool(interrupts),
+        thread_id=conversation.id,
+        interrupts=interrupts,
+        content=text_of(last) if last.get("type") == "ai" else "",
+        waiting_for_others=waiting,
+        running=snapshot.running,
+        detail=failure,
+    )
+
+
+@router.get("/chat", response_class=HTMLResponse)
+@router.get("/chat/{thread_id}", include_in_schema=False)
+def page(request: Request, signoff: Deployment, me: Me) -> HTMLResponse:
+    """The page holds no conversation. It fetches the one in its address."""
+    examples = signoff.chat_examples
+    return render(
+        request, "chat.html", me=me, offline=examples is not None, examples=examples, new_id=uuid4()
+    )
+
+
+@router.get("/chat/{thread_id}/transcript", include_in_schema=False)
+async def transcript(
+    request: Request, signoff: Deployment, caller: Calling, thread_id: str, shown: cards.Ids = ""
+) -> HTMLResponse:
+    snapshot = await Conversation(signoff, caller, thread_id).look()
+    ids = [*(pause.request.id for pause in snapshot.pauses if pause.request), *shown.split(",")]
+    found = await asyncio.to_thread(cards.of, signoff, ids, caller.person)
+    return await asyncio.to_thread(
+        render, request, "transcript.html", snapshot=snapshot, text_of=text_of, cards=found
+    )

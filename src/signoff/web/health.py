@@ -1,0 +1,83 @@
+"""Health, and Prometheus metrics. The figures come from the ledger, so every process reports the same."""
+
+import time
+from collections.abc import Iterator
+from typing import Literal, NotRequired
+
+from fastapi import Response
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from typing_extensions import TypedDict
+
+from signoff.core.request import OPEN
+from signoff.deployment import Signoff
+from signoff.errors import Forbidden, Unavailable
+from signoff.ledger import ownership, totals
+from signoff.web.routing import Deployment, Me, new_router
+
+router = new_router(prefix="/api", tags=["Signoff"])
+
+BUCKETS = (1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 4 * 3600.0, 86400.0, 7 * 86400.0)
+_STALLED = 60  # seconds without a round of the waker
+
+
+class Health(TypedDict):
+    status: Literal["ok"]
+    long_running: NotRequired[int]
+
+
+@router.get("/health")
+def health(signoff: Deployment) -> Health:
+    """200 while this process can store a decision and carry it out, and otherwise 503. Needs no token."""
+    if signoff.workers.stopping:
+        raise Unavailable("The server is stopping.")
+    if signoff.server and time.monotonic() - signoff.server.heartbeat > _STALLED:
+        raise Unavailable("The waker has stalled, so decisions are not being carried out.")
+    ownership.prove_writable(signoff.db)
+    slow = totals.running_long(signoff.db)
+    return Health(status="ok", long_running=slow) if slow else Health(status="ok")
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(signoff: Deployment, me: Me) -> Response:
+    if not me.holds("admin", "metrics"):
+        raise Forbidden("Metrics need the role admin or metrics.")
+    registry = CollectorRegistry()
+    registry.register(_LedgerCollector(signoff))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+class _LedgerCollector(Collector):
+    def __init__(self, signoff: Signoff) -> None:
+        self._signoff = signoff
+
+    def collect(self) -> Iterator[Metric]:
+        db = self._signoff.db
+        counts = totals.by_status(db)
+        yield GaugeMetricFamily(
+            "signoff_pending_requests", "Requests that wait for a decision", counts["pending"]
+        )
+        yield GaugeMetricFamily(
+            "signoff_unknown_requests", "Requests that wait to be settled", counts["unknown"]
+        )
+        yield GaugeMetricFamily(
+            "signoff_oldest_pending_seconds",
+            "Age of the oldest",
+            totals.oldest_pending(db, self._signoff.clock()),
+        )
+        yield GaugeMetricFamily(
+            "signoff_waker_lag_seconds", "The most overdue wake-up", self._signoff.wakeups.lag()
+        )
+        yield GaugeMetricFamily("signoff_running_calls", "Calls that are running", counts["running"])
+        yield GaugeMetricFamily("signoff_long_running_calls", "Of those, the slow", totals.running_long(db))
+
+        outcomes = CounterMetricFamily("signoff_outcomes", "Requests that have ended", labels=["status"])
+        for status, count in counts.items():
+            if status not in (*OPEN, "unknown"):
+                outcomes.add_metric([status], count)
+        yield outcomes
+
+        total, within = totals.decision_times(db, BUCKETS)
+        buckets = list(zip([*map(str, BUCKETS), "+Inf"], within, strict=True))
+        yield HistogramMetricFamily("signoff_decision_seconds", "Time to the last decision", buckets, total)

@@ -1,0 +1,82 @@
+"""What each of Signoff's routes has, in whichever app: admission, its deployment, and one form of error."""
+
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, NotRequired
+from urllib.parse import quote
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
+from typing_extensions import TypedDict
+
+from signoff.core.request import Person
+from signoff.deployment import Signoff
+from signoff.errors import Code, Invalid, SignoffError, Unauthenticated
+from signoff.web import access
+
+
+class Refusal(TypedDict):
+    """`detail` is for people and may be reworded. `code` is for programs, and stays."""
+
+    detail: str
+    code: Code
+    fields: NotRequired[dict[str, str]]
+
+
+def refusal(connection: HTTPConnection, error: SignoffError) -> Response:
+    path, signed_out = connection.scope["path"], isinstance(error, Unauthenticated)
+    if signed_out and path.startswith(access.PAGES) and "text/html" in connection.headers.get("accept", ""):
+        return RedirectResponse(f"/signin?next={quote(path)}", 303)
+    body = Refusal(detail=str(error).encode(errors="replace").decode(), code=error.code)
+    if isinstance(error, Invalid) and error.fields:
+        body["fields"] = error.fields
+    return JSONResponse(body, error.status, {"www-authenticate": "Bearer"} if signed_out else None)
+
+
+class _Route(APIRoute):
+    """Needs no middleware or exception handler, which in a project's own app would touch its routes too."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def admit_and_handle(request: Request) -> Response:
+            try:
+                receive = await access.admit(request.app.state.signoff, request, request.receive)
+                return await handle(Request(request.scope, receive))
+            except SignoffError as error:
+                return refusal(request, error)
+            except RequestValidationError as error:
+                causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+                return refusal(request, Invalid("; ".join(causes)))
+            except HTTPException as error:  # a body that cannot be parsed
+                return JSONResponse(Refusal(detail=str(error.detail), code="invalid"), error.status_code)
+
+        return admit_and_handle
+
+
+def new_router(**options: Any) -> APIRouter:
+    refused: Any = {"4XX": {"model": Refusal, "description": "Refused"}}
+    return APIRouter(route_class=_Route, responses=refused, **options)
+
+
+async def _deployment(request: Request) -> Signoff:
+    signoff: Signoff = request.app.state.signoff
+    return signoff
+
+
+async def _caller(request: Request) -> access.Caller:
+    if (caller := access.caller_of(request)) is None:
+        raise Unauthenticated("Sign in first.")
+    return caller
+
+
+async def _person(request: Request) -> Person:
+    return (await _caller(request)).person
+
+
+Deployment = Annotated[Signoff, Depends(_deployment)]
+Calling = Annotated[access.Caller, Depends(_caller)]
+Me = Annotated[Person, Depends(_person)]

@@ -1,0 +1,36 @@
+"""Paths, a clean environment, and polling."""
+
+import os
+import socket
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+OFFLINE = {
+    "LANGGRAPH_CLI_NO_ANALYTICS": "1",
+    "LANGGRAPH_NO_VERSION_CHECK": "true",
+    "LANGSMITH_TRACING": "false",
+}
+SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_")
+
+
+def until(probe, timeout=60, what=None):
+    """Poll until the probe returns something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (found := probe()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what or probe}"
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def clean_env(**settings):
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(SETTINGS)}
+    return {**inherited, **OFFLINE, **{key: str(value) for key, value in settings.items()}}

@@ -1,0 +1,119 @@
+"""What the reviewers and the mail server saw during a chaos run, and which promises that breaks."""
+
+import statistics
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from email import message_from_bytes, policy
+from typing import Any, Literal, Self
+
+from aiosmtpd.controller import Controller
+
+from tests.harness import free_port
+
+Json = dict[str, Any]
+ORIGINAL = "original"
+FAULTS = ("unapproved", "repeated", "lost", "stuck")
+
+
+@dataclass(frozen=True)
+class Mail:
+    body: str
+    at: float
+
+
+class Witness:
+    """An SMTP server that outlives every kill. Give `settings` to the servers under test."""
+
+    def __init__(self) -> None:
+        self.mails: dict[str, list[Mail]] = defaultdict(list)  # by subject
+        port = free_port()
+        self.settings = {"SIGNOFF_SMTP_URL": f"smtp://127.0.0.1:{port}"}
+        self._server = Controller(self, hostname="127.0.0.1", port=port, ready_timeout=60)
+
+    async def handle_DATA(self, server: Any, session: Any, envelope: Any) -> str:
+        message = message_from_bytes(envelope.content, policy=policy.default)
+        self.mails[str(message["Subject"])].append(Mail(message.get_content().strip(), time.monotonic()))
+        return "250 OK"
+
+    def __enter__(self) -> Self:
+        self._server.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._server.stop()
+
+
+@dataclass
+class Attempt:
+    """One decision that a reviewer sent. It stays `unanswered` if the server died before it replied."""
+
+    type: str
+    body: str | None  # of the mail that it approves
+    at: float = field(default_factory=time.monotonic)
+    reply: Literal["accepted", "refused", "unanswered"] = "unanswered"
+
+
+@dataclass
+class Call:
+    subject: str
+    request_id: str | None = None  # set once it was shown
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+def faults_of(call: Call, requests: list[Json], mails: list[Mail]) -> set[str]:
+    """Judge one call by its reviewers' replies and its mails. `requests` is what the ledger holds for it."""
+    accepted = [attempt for attempt in call.attempts if attempt.reply == "accepted"]
+    winners = accepted or [attempt for attempt in call.attempts if attempt.reply == "unanswered"]
+    found = set()
+    if any(not any(w.body == mail.body and w.at <= mail.at for w in winners) for mail in mails):
+        found.add("unapproved")
+    if max(len(mails), len(accepted), len(requests)) > 1:
+        found.add("repeated")
+    request = next((request for request in requests if request["id"] == call.request_id), None)
+    if request is None:
+        return found | {"lost" if call.request_id else "stuck"}
+    status, recorded = request["status"], [decision["type"] for decision in request["decisions"]]
+    if accepted and recorded != [accepted[0].type]:
+        found.add("lost")
+    if status in ("pending", "approved", "running"):
+        found.add("stuck")
+    elif recorded == ["reject"]:
+        found |= {"unapproved"} if mails else set() if status == "rejected" else {"lost"}
+    elif not (status == "unknown" or (status == "done" and mails)):
+        found.add("lost")
+    return found
+
+
+@dataclass
+class Report:
+    requests: int
+    kills: int
+    seconds: float
+    decisions: int = 0  # that the ledger holds
+    attempts: int = 0
+    mails: int = 0
+    unknown: int = 0
+    unknown_sent: int = 0
+    latencies: list[float] = field(default_factory=list)  # decision to mail, with no kill in between
+    faults: dict[str, list[str]] = field(default_factory=lambda: {fault: [] for fault in FAULTS})
+
+    @property
+    def passed(self) -> bool:
+        return not any(self.faults.values())
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.requests} requests, {self.attempts} decisions sent, {self.decisions} won, "
+            f"{self.mails} mails, {self.kills} kills, {self.seconds:.0f} s",
+            ", ".join(f"{len(subjects)} {fault}" for fault, subjects in self.faults.items()),
+            f"{self.unknown} ended unknown, of which {self.unknown_sent} had reached the mail server",
+            f"{self.decisions / self.seconds:.1f} decisions a second, downtime included",
+        ]
+        if len(self.latencies) > 1:
+            median, p95 = statistics.median(self.latencies), statistics.quantiles(self.latencies, n=20)[-1]
+            lines.append(f"decision to effect, no kill in between: median {median:.2f} s, p95 {p95:.2f} s")
+        lines += [
+            f"{fault}: {' '.join(subjects[:20])}" for fault, subjects in self.faults.items() if subjects
+        ]
+        return "\n".join(lines)

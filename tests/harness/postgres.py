@@ -1,0 +1,55 @@
+"""A PostgreSQL instance of the tests' own, on loopback."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from uuid import uuid4
+
+import psycopg
+
+from tests.harness.basics import free_port
+
+
+def _programs():
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/pg_ctl")) or [shutil.which("pg_ctl")]
+    assert found[-1], "PostgreSQL is not installed"
+    return Path(found[-1]).parent
+
+
+class Postgres:
+    def __init__(self):
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        self._run(
+            "initdb", "--auth=trust", "--username=signoff", "--encoding=UTF8", "--no-locale", "--no-sync"
+        )
+
+    def _run(self, program, *arguments, check=True):
+        command = [_programs() / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300"
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
+        return self
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate", check=False)
+
+    def new_database(self):
+        """The URL of an empty database."""
+        name, base = f"test_{uuid4().hex}", f"postgresql://signoff@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{base}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{base}/{name}"
+
+    __enter__ = start
+
+    def __exit__(self, *error):
+        self.stop()
+        shutil.rmtree(self.folder)
