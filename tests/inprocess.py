@@ -13,6 +13,7 @@ from agent import build_graph
 from signoff import Signoff
 from signoff.core.request import LOCAL
 from signoff.errors import Conflict, Invalid
+from signoff.ledger.ledger import Answer
 from tests.scripted import Scripted
 
 
@@ -45,6 +46,10 @@ class Chat:
 
     def resume(self, value):
         return self.run(Command(resume=value))
+
+    def decide(self, interrupt, decision, person=LOCAL):
+        """As a route does: the graph is not resumed."""
+        return self.ledger.decide(person, [Answer(interrupt.value["request_id"], decision)], "test")[0]
 
     def request(self, interrupt):
         return self.ledger.get(interrupt.value["request_id"], LOCAL)

@@ -1,36 +1,21 @@
 """Signoff as users get it: built, and installed outside the checkout."""
 
 import json
-import shutil
-import subprocess
 import sys
 from zipfile import ZipFile
 
 import pytest
 from uv import find_uv_bin
 
-from tests.harness import ROOT, Server
+from tests.harness import Server
+from tests.harness.packages import run, snapshot
 
 pytestmark = pytest.mark.system
 
 
-def run(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
-
-
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    """A git repository of the working tree, so that changes not yet committed are tested too."""
-    folder = tmp_path_factory.mktemp("repository")
-    shutil.copytree(ROOT / "src", folder / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, folder)
-    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
-    for step in (("init",), ("add", "."), ("commit", "-m", "Snapshot")):
-        run(*git, *step, cwd=folder)
-    return folder
+    return snapshot(tmp_path_factory.mktemp("repository"))
 
 
 @pytest.fixture(scope="module")

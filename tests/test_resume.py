@@ -8,7 +8,14 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from tests.harness import APPROVE, REJECT, ROOT, clean_env, edit, free_port, until
+from tests.harness import APPROVE, REJECT, ROOT, Server, clean_env, edit, free_port, until
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """These main flows run with the dev server's queue as it comes, which all other tests have woken."""
+    with Server(tmp_path_factory.mktemp("server"), SIGNOFF_WAKE_QUEUE="false") as running:
+        yield running
 
 
 @pytest.fixture

@@ -100,3 +100,27 @@ def test_studio_gets_a_small_graph_and_a_form_for_the_context(client):
     schemas = client.sdk.assistants.get_schemas(assistant)
     assert set(schemas["context_schema"]["properties"]) == {"model", "system_prompt"}
     assert set(schemas["input_schema"]["properties"]) == {"messages"}
+
+
+def test_openapi_describes_every_reply_of_signoffs_and_its_errors(client):
+    document = client.http.get("/openapi.json").json()
+    replies = [
+        reply["content"]["application/json"]["schema"]
+        for path, methods in document["paths"].items()
+        for operation in methods.values()
+        for reply in operation["responses"].values()
+        if path.startswith("/api/") and "application/json" in reply.get("content", {})
+    ]
+    assert len(replies) > 10 and all("$ref" in schema for schema in replies)
+    schemas = document["components"]["schemas"]
+    assert "stale_revision" in str(schemas["Refusal"])
+    thread, [interrupt] = client.ask("publish_post title=Typed content=C")
+    assert interrupt["value"].keys() <= schemas["ShownRequest"]["properties"].keys()
+    assert client.requests(thread_id=thread)[0].keys() == set(schemas["RequestView"]["required"])
+
+
+def test_a_refusal_has_a_code_that_says_which_kind_it_is(client):
+    _, [interrupt] = client.ask("publish_post title=Coded content=C")
+    tries = ["ok", {**REJECT, "revision": 9}, REJECT, REJECT]
+    codes = [client.decide(interrupt["value"]["request_id"], answer).json().get("code") for answer in tries]
+    assert codes == ["invalid", "stale_revision", None, "not_pending"]

@@ -51,7 +51,8 @@ def as_current(call: CurrentCall) -> Iterator[None]:
 class Workers:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._busy, self._changed = 0, threading.Condition()
+        self._busy: set[str] = set()  # claims
+        self._changed = threading.Condition()
         self._kept: set[asyncio.Future[Any]] = set()
         self.stopping = False  # once set, this process claims nothing more
 
@@ -67,23 +68,26 @@ class Workers:
         work.add_done_callback(forget)
 
     @contextmanager
-    def busy(self) -> Iterator[None]:
+    def busy(self, claim: str) -> Iterator[None]:
         """From before a claim until its outcome is stored."""
         with self._changed:
-            self._busy += 1
+            self._busy.add(claim)
         try:
             yield
         finally:
-            with self._changed:
-                self._busy -= 1
-                self._changed.notify_all()
+            self._free(claim)
+
+    def _free(self, claim: str) -> None:
+        with self._changed:
+            self._busy.discard(claim)
+            self._changed.notify_all()
 
     def stop(self, grace: float) -> int:
         """Give running calls this many seconds to finish. Returns how many did not."""
         self.stopping = True
         with self._changed:
             self._changed.wait_for(lambda: not self._busy, grace)
-            return self._busy
+            return len(self._busy)
 
     @contextmanager
     def running(
@@ -109,6 +113,7 @@ class Workers:
             if (taken := time.monotonic() - began) >= limit:
                 late = f"It did not finish within {limit:g} s (its timeout, or SIGNOFF_TOOL_TIMEOUT)."
                 given_up(self.report(request, Outcome("lose_track", late)))
+                self._free(request.execution.claim or "")
                 return
             with suppress(Unavailable):
                 self._ledger.renew(

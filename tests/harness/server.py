@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+from contextlib import suppress
 from email import message_from_bytes, policy
 from functools import cached_property
 from pathlib import Path
@@ -35,7 +36,7 @@ class Server:
         self.data = self.folder / ".signoff"
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.env = clean_env(**{"SIGNOFF_URL": self.url, **settings})
+        self.env = clean_env(**{"SIGNOFF_URL": self.url, "SIGNOFF_PUBLIC_URL": self.url, **settings})
         self.log = self.folder / f"server-{self.port}.log"
         self.process, self._clients, self._ahead = None, [], 0
         self.config = config or json.loads((ROOT / "langgraph.json").read_text())
@@ -94,11 +95,18 @@ class Server:
 
     def _answers(self):
         assert self.process.poll() is None, self.log.read_text()[-4000:]
-        try:
-            with socket.create_connection(("127.0.0.1", self.port), timeout=1):
-                return httpx.get(f"{self.url}/api/health").status_code != 503
-        except (OSError, httpx.TransportError):
-            return False
+        with suppress(httpx.TransportError):
+            return self.listens() and httpx.get(f"{self.url}/api/health").status_code != 503
+        return False
+
+    def listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        """SIGTERM, and wait for the end."""
+        self.process.terminate()
+        self.process.wait(120)
 
     def kill(self):
         """SIGKILL, to the server and its children."""

@@ -15,11 +15,11 @@ class Chat:
         self.config = {"configurable": {"thread_id": thread, **configurable}}
         self.state = {}
 
-    def send(self, input):
+    def send(self, input, **options):
         if self.mode == "invoke":
-            self.state = self.graph.invoke(input, self.config)
+            self.state = self.graph.invoke(input, self.config, **options)
         else:
-            self.state = asyncio.run(self.graph.ainvoke(input, self.config))
+            self.state = asyncio.run(self.graph.ainvoke(input, self.config, **options))
         return self.waiting
 
     def say(self, text="Go.", **state):

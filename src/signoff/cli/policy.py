@@ -76,14 +76,16 @@ def _judge(
     project: Project, policy: "Policy", name: str, given: "Args", requester: str
 ) -> tuple["Verdict", "Args", list[str]]:
     """The verdict, the arguments as the policy saw them, and the required ones that were left out."""
-    from signoff.langgraph.trial import read_call
+    from signoff.langgraph.trial import argument_names, read_call
     from signoff.policy.rules import FAILED_TO_EVALUATE
 
-    tools = {tool.name: tool for tool in project.tools}
-    if name not in tools:
-        raise NotFound(f"There is no tool {name} behind the gate. There are: {', '.join(sorted(tools))}.")
-    args, missing = read_call(tools[name], given)
-    hints = (tools[name].metadata or {}).get("hints", {})
+    if not (named := [tool for tool in project.tools if tool.name == name]):
+        names = ", ".join(sorted({tool.name for tool in project.tools}))
+        raise NotFound(f"There is no tool {name} behind the gate. There are: {names}.")
+    # Two graphs may each have a tool of this name.
+    tool = next((tool for tool in named if given.keys() <= argument_names([tool])[name]), named[0])
+    args, missing = read_call(tool, given)
+    hints = (tool.metadata or {}).get("hints", {})
     requester = requester if project.login == "project" else requester.lower()
     verdict = policy.judge(name, args, requester, hints, self_approval=project.login == "local")
     if missing and FAILED_TO_EVALUATE in verdict.rule:

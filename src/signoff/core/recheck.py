@@ -22,21 +22,23 @@ class Reading:
 
 
 def refresh(
-    request: Request, reading: Reading, verdict: Verdict, people: Mapping[str, Person] | None, at: datetime
+    request: Request, reading: Reading, verdict: Verdict, people: Mapping[str, Person], at: datetime
 ) -> Request:
-    """Ask again for whatever no longer holds. `people` is None where their present roles are not known."""
+    """Ask again for whatever no longer holds. `people` has the approvers whose present roles are known."""
     if request.status not in ("pending", "approved") or request.execution.started:
         return request  # a first attempt may itself have moved the facts
     fresh, changes = request, []
     asked = request.is_question or any(held.effect == "ask" for held in request.review.verdicts)
     if reading.call and asked and (changes := _differences(request.call, reading.call)):
         fresh = review.new_revision(fresh, reading.call)
+    if reading.by_accident and asked and request.status == "approved":
+        fresh = review.new_revision(fresh, request.call)
+        changes.append(f"It did not run, because its facts could not be read again: {reading.objection}")
     if not request.is_question and (stricter := review.add_rule(fresh, verdict, at)) is not fresh:
         fresh = stricter if asked else stricter.but(call=reading.call or request.call)
         changes.append(f"The policy now puts this call under {verdict.rule} as well.")
-    if people is not None:
-        fresh, lapsed = _with_present_roles(fresh, people)
-        changes += [f"The approval of {name} no longer counts: they lost the role." for name in lapsed]
+    fresh, lapsed = _with_present_roles(fresh, people)
+    changes += [f"The approval of {name} no longer counts: they lost the role." for name in lapsed]
     if (reading.call or reading.objection) and reading.objection != fresh.review.objection:
         fresh = fresh.with_review(objection=reading.objection)
     if changes:
@@ -44,13 +46,13 @@ def refresh(
     return request if fresh is request else review.count_votes(fresh)
 
 
-def bar(request: Request, verdict: Verdict, *, claiming: bool = False) -> Request:
+def end_if_refused(request: Request, verdict: Verdict, objection: str | None = None) -> Request:
     """End a request that today's policy denies, or that its tool refuses when it is about to run."""
     if request.status not in ("pending", "approved"):
         return request
     if verdict.effect == "deny":
         return call_off(request, "deny", f"the policy denies it: {verdict.rule}")
-    if claiming and request.status == "approved" and (objection := request.review.objection):
+    if objection and request.status == "approved":
         return call_off(request, "cancel", f"its tool now refuses it: {objection.removesuffix('.')}")
     return request
 
@@ -75,7 +77,7 @@ def _moved(kind: str, old: Args, new: Args) -> list[str]:
 def _with_present_roles(request: Request, people: Mapping[str, Person]) -> tuple[Request, list[str]]:
     counted, votes, lapsed = review.approving_votes(request), [], []
     for vote in request.review.votes:
-        if vote in counted and (voter := people.get(vote.by, Person(vote.by))) != vote.voter:
+        if vote in counted and (voter := people.get(vote.by, vote.voter)) != vote.voter:
             before, vote = vote.voter, vote.but(voter=voter)
             if review.counts_for(request, before) - review.counts_for(request, voter):
                 vote = vote.but(dropped=True)

@@ -90,7 +90,7 @@ def approving_votes(request: Request) -> list[Vote]:
 
 
 def approvers(request: Request) -> list[str]:
-    return [vote.by for vote in approving_votes(request)]
+    return list(dict.fromkeys(vote.by for vote in approving_votes(request)))
 
 
 def _missing_for(request: Request, verdict: Verdict) -> int:
@@ -164,7 +164,7 @@ def decide(
         raise Invalid(f"This request does not take {decision.type}. It takes: {', '.join(allowed)}.")
     if edited:
         request = _revise(request, *edited, at)
-    elif decision.type == "approve" and person.name in approvers(request):
+    elif decision.type == "approve" and _adds_nothing(request, person):
         raise AlreadyApproved("You have approved this revision already. It waits for someone else.")
 
     review = request.review
@@ -175,6 +175,12 @@ def decide(
     if decision.type == "reject" or decision.type == "respond":
         return move(request, decision.type)
     return count_votes(request)
+
+
+def _adds_nothing(request: Request, person: Person) -> bool:
+    """They have approved this revision, and have gained no role since that one of its rules asks for."""
+    counted = (counts_for(request, vote.voter) for vote in approving_votes(request) if vote.by == person.name)
+    return any(counts_for(request, person) <= rules for rules in counted)
 
 
 def count_votes(request: Request) -> Request:

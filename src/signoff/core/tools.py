@@ -31,35 +31,35 @@ class Toolbox:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._lent: OrderedDict[str, Tool] = OrderedDict()
-        self.stock(lambda graph, build: ())
+        self._remembered: OrderedDict[str, Tool] = OrderedDict()
+        self.search_with(lambda graph, build: ())
 
-    def stock(self, tools_of: Callable[[str, bool], Iterable[Tool]]) -> None:
+    def search_with(self, tools_of: Callable[[str, bool], Iterable[Tool]]) -> None:
         """Say where to look after a restart: `tools_of(graph, build)` may call a factory if `build`."""
         self._tools_of = cache(lambda graph, build: list(tools_of(graph, build)))
 
-    def lend(self, request_id: str, tool: Tool) -> None:
+    def remember(self, request_id: str, tool: Tool) -> None:
         """The caller that waits for a request knows best which tool it would run."""
         with self._lock:
-            self._lent[request_id] = tool
-            if len(self._lent) > _REMEMBERED:
-                self._lent.popitem(last=False)
+            self._remembered[request_id] = tool
+            if len(self._remembered) > _REMEMBERED:
+                self._remembered.popitem(last=False)
 
-    def take_back(self, request_id: str) -> None:
+    def forget(self, request_id: str) -> None:
         with self._lock:
-            self._lent.pop(request_id, None)
+            self._remembered.pop(request_id, None)
 
-    def certain(self, request: Request) -> Tool | None:
+    def exact(self, request: Request) -> Tool | None:
         """The tool that would run the request, if there is no doubt which that is."""
-        return self._lent.get(request.id) or self._in_stock(request, build=False)
+        return self._remembered.get(request.id) or self._search(request, build=False)
 
-    def likely(self, request: Request) -> Tool | None:
+    def best_guess(self, request: Request) -> Tool | None:
         """Good enough to validate an edit, which the claim checks again. A factory may build another."""
-        return self.certain(request) or self._in_stock(request, build=True)
+        return self.exact(request) or self._search(request, build=True)
 
-    def _in_stock(self, request: Request, build: bool) -> Tool | None:
+    def _search(self, request: Request, build: bool) -> Tool | None:
         call, graph = request.call, request.origin.wake or ""
         named = {tool.id: tool for tool in self._tools_of(graph, build) if tool.name == call.name}
         if call.tool_id in named:
             return named[call.tool_id]
-        return next(iter(named.values())) if len(named) == 1 and (build or not call.tool_id) else None
+        return next(iter(named.values())) if len(named) == 1 else None  # it has changed since

@@ -1,5 +1,6 @@
 """The one table of steps from status to status. `move` takes them, and the ledger `check`s every change."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from signoff.core.request import OPEN, Request, Status
@@ -48,11 +49,13 @@ def move(request: Request, step: Step, result: str | None = None) -> Request:
     return moved.with_review(listed=True) if target in ("unknown", "pending") else moved
 
 
-def check(old: Request, new: Request) -> None:
-    """Refuse a change that is no step of the table, or that rewrites a request whose review has ended."""
+def check(old: Request, new: Request, approvals_missing: Callable[[Request], int]) -> None:
+    """Refuse a change that is no step of the table, lacks its approvals, or rewrites what was decided."""
     pairs = ((source, target) for sources, target in TRANSITIONS.values() for source in sources)
     if old.status != new.status and (old.status, new.status) not in pairs:
         raise Conflict(f"No step leads from {old.status} to {new.status}.")
+    if new.status in ("approved", "running") and not old.execution.started and approvals_missing(new):
+        raise Conflict("The request does not have its approvals.")
     if old.execution.started and new.status not in _AFTER_A_START:
         raise Conflict(f"A call that has started cannot become {new.status}.")
     if "pending" not in (old.status, new.status) and old.call != new.call:

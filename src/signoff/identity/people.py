@@ -16,6 +16,7 @@ Login = Literal["local", "tokens", "project", "test"]
 class People:
     def __init__(self, accounts: Accounts, login: Login) -> None:
         self._accounts = accounts
+        self._last_seen: dict[str, Person] = {}
         self.login = login
 
     def is_operator(self, name: str) -> bool:
@@ -23,12 +24,17 @@ class People:
         return self.login == "local" or (self.login == "test" and name == LOCAL.name)
 
     def everyone(self) -> list[Person] | None:
-        """None under a project's own login, which tells of a person only while they are calling."""
+        """None where the accounts are not Signoff's."""
         if self.login in ("project", "test"):
             return None
         return [LOCAL] if self.login == "local" else self._accounts.everyone()
 
-    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person] | None:
+    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person]:
         if self.login != "tokens" or not names:
-            return None
-        return {person.name: person for person in people_where(connection, accounts.c.name.in_(names))}
+            return {name: self._last_seen[name] for name in names if name in self._last_seen}
+        found = people_where(connection, accounts.c.name.in_(names))
+        return {name: Person(name) for name in names} | {person.name: person for person in found}
+
+    def saw(self, person: Person) -> None:
+        """A project's own login tells a person's roles only while they are calling."""
+        self._last_seen[person.name] = person

@@ -105,10 +105,13 @@ class _Search:
         match value:
             case Pregel() | StateGraph():
                 middleware = any(name.startswith("SignoffMiddleware.") for name in value.nodes)
-                for node in value.nodes.values():
-                    self.visit(
-                        getattr(node, "bound", None) or getattr(node, "runnable", None), all_gated=middleware
-                    )
+                nodes = [
+                    getattr(n, "bound", None) or getattr(n, "runnable", None) for n in value.nodes.values()
+                ]
+                for node in sorted(
+                    nodes, key=lambda node: not isinstance(node, ToolNode)
+                ):  # others name it too
+                    self.visit(node, all_gated=middleware)
             case ToolNode():
                 for tool in value.tools_by_name.values():
                     self.offered.add(id(tool))

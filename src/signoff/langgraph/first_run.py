@@ -16,6 +16,7 @@ from signoff.langgraph import private
 
 AS_SENT = "__signoff_run"  # where a server notes, in a run's config, how that run was asked for
 _PLATFORM = ("__", "langgraph_", "checkpoint_", "thread_id", "run_id", "graph_id", "assistant_id")
+_NOTHING: Args = {"configurable": {}}
 _SERIALIZER = JsonPlusSerializer(allowed_msgpack_modules=True)
 
 
@@ -23,34 +24,58 @@ def own_keys(configurable: Mapping[str, Any]) -> Args:
     return {key: value for key, value in configurable.items() if not key.startswith(_PLATFORM)}
 
 
-def on_a_server(config: RunnableConfig, user: Any) -> str:
-    """What the server needs to start a later run as this one was started, and as the same user."""
+def keep(config: RunnableConfig, *, served: bool) -> str | None:
+    """None if there is nothing to keep. A live object, such as a connection, has to be passed again."""
     configurable = config.get("configurable", {})
+    context = getattr(configurable.get(private.RUNTIME), "context", None)
+    kept: Args = {"configurable": {key: _store(value) for key, value in own_keys(configurable).items()}}
+    if context is not None:
+        kept["context"] = _store(context)
+    if served:  # what the server needs to start a later run as this one was started, and as the same user
+        kept |= to_jsonable_python(
+            {"run": configurable.get(AS_SENT), "user": _user(configurable)}, fallback=str
+        )
+    return json.dumps(kept) if kept != _NOTHING else None
+
+
+def restore(text: str | None, config: RunnableConfig) -> RunnableConfig:
+    """The resume's config, with the project's own keys, the context and the user as they were at first."""
+    kept, given = json.loads(text) if text else _NOTHING, config.get("configurable", {})
+    configurable = {key: value for key, value in given.items() if key.startswith(_PLATFORM)}
+    for key, stored in kept["configurable"].items():
+        if stored or key in given:
+            configurable[key] = _as_at_first(stored, given.get(key))
+    runtime, user = given.get(private.RUNTIME), kept.get("user")
+    if runtime:
+        context = _as_at_first(kept["context"], runtime.context) if "context" in kept else None
+        runtime = replace(runtime, context=context)
+    if user and user["identity"] != getattr(given.get("langgraph_auth_user"), "identity", None):
+        configurable |= as_configurable(user)
+        if runtime and runtime.server_info:
+            info = replace(runtime.server_info, user=configurable["langgraph_auth_user"])
+            runtime = replace(runtime, server_info=info)
+    return {**config, "configurable": {**configurable, **({private.RUNTIME: runtime} if runtime else {})}}
+
+
+def as_configurable(user: Args) -> Args:
+    return {
+        "langgraph_auth_user": private.as_user(user),
+        "langgraph_auth_user_id": user["identity"],
+        "langgraph_auth_permissions": user["permissions"],
+    }
+
+
+def _user(configurable: Mapping[str, Any]) -> Args | None:
+    if (user := configurable.get("langgraph_auth_user")) is None:
+        return None
     fields = user.model_dump() if hasattr(user, "model_dump") else getattr(user, "__dict__", {})
     permissions = configurable.get("langgraph_auth_permissions") or getattr(user, "permissions", None) or ()
-    known = user and {**fields, "identity": user.identity, "permissions": list(permissions)}
-    return json.dumps(to_jsonable_python({"run": configurable.get(AS_SENT), "user": known}, fallback=str))
+    return {**fields, "identity": user.identity, "permissions": list(permissions)}
 
 
-def in_process(config: RunnableConfig) -> str | None:
-    """Whatever can be stored. A live object, such as a connection, has to be passed again."""
-    configurable = config.get("configurable", {})
-    values = {key: text for key, value in own_keys(configurable).items() if (text := _store(value))}
-    context = getattr(configurable.get(private.RUNTIME), "context", None)
-    stored = {"configurable": values, "context": None if context is None else _store(context)}
-    return json.dumps(stored) if any(stored.values()) else None
-
-
-def restore(kept: str, config: RunnableConfig) -> RunnableConfig:
-    """The resume's config with what `in_process` kept. An object that was passed again stays that object."""
-    stored, configurable = json.loads(kept), dict(config.get("configurable", {}))
-    for key, text in stored["configurable"].items():
-        if isinstance(value := _load(text), str | int | float | None) or key not in configurable:
-            configurable[key] = value
-    runtime = configurable.get(private.RUNTIME)
-    if runtime and stored["context"] and (context := _load(stored["context"])) != runtime.context:
-        configurable[private.RUNTIME] = replace(runtime, context=context)
-    return {**config, "configurable": configurable}
+def _as_at_first(stored: str | None, given: Any) -> Any:
+    """An object that was passed again, and is the same, stays that object."""
+    return given if stored is None or _store(given) == stored else _load(stored)
 
 
 def _store(value: Any) -> str | None:

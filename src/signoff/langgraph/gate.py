@@ -9,12 +9,13 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langchain_core.runnables.config import set_config_context
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.prebuilt import ToolRuntime
 
 from signoff import entry
@@ -34,6 +35,17 @@ from signoff.ledger import run_settings
 logger = logging.getLogger(__name__)
 
 RUNTIME = "signoff_runtime"  # an argument through which a gated tool asks ToolNode for the graph's state
+
+
+class Postponed(Unavailable, GraphBubbleUp):
+    """Ends the run, to go on later. An error handler would make a tool message of it, and lose the call."""
+
+
+@dataclass(frozen=True)
+class _Answer:
+    """What the graph gets for a call that this gate does not run."""
+
+    value: Any
 
 
 class Gate:
@@ -56,13 +68,13 @@ class Gate:
         self._state = next((v.state for v in given.values() if isinstance(v, ToolRuntime)), state)
         self._task = str(config.get("configurable", {}).get("checkpoint_ns", ""))
         self._claim = uuid4().hex
+        self._first_try: float | None = None  # at a claim
         self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
 
     def through(self, run: Callable[[Any, RunnableConfig], Any]) -> Any:
-        with self._signoff.workers.busy():
-            request = self._up_to_the_claim()
-            if not isinstance(request, Request):
-                return request
+        with self._attending():
+            if isinstance(request := self._admit_wait_and_claim(), _Answer):
+                return request.value
             try:
                 with self._running(request):
                     output = run(self._input(request), self._config)
@@ -71,10 +83,9 @@ class Gate:
             return self._record(request, output)
 
     async def athrough(self, run: Callable[[Any, RunnableConfig], Awaitable[Any]]) -> Any:
-        with self._signoff.workers.busy():
-            request = await in_thread(self._up_to_the_claim)
-            if not isinstance(request, Request):
-                return request
+        with self._attending():
+            if isinstance(request := await in_thread(self._admit_wait_and_claim), _Answer):
+                return request.value
             try:
                 with self._running(request), private.blocking_allowed():
                     output = await run(self._input(request), self._config)
@@ -82,74 +93,89 @@ class Gate:
                 return await in_thread(self._record_error, request, error)
             return await in_thread(self._record, request, output)
 
-    def _up_to_the_claim(self) -> Any:
-        """The request, if it is now this gate's to run. Otherwise what the graph gets as its result."""
+    @contextmanager
+    def _attending(self) -> Iterator[None]:
+        try:
+            with self._signoff.workers.busy(self._claim):
+                yield
+        except Unavailable as error:
+            raise Postponed(str(error)) from None
+
+    def _admit_wait_and_claim(self) -> "Request | _Answer":
         name, call_id = self._spec.name, (self._tool_call or {}).get("id")
         try:
             check_limits(self._args)
             position = locate(name, self._args, call_id, self._state, self._config)
             request, new = self._admit(position)
         except Invalid as error:
-            return results.reply(name, call_id, f"{name} was not run. {error}")
-        while request.status in OPEN and not (request.status == "running" and self._holds(request)):
-            request = (
-                self._wait(request, position, new)
-                if request.status == "pending"
-                else self._try_claim(request)
-            )
-        return request if request.status == "running" else results.replay(request, self._task)
-
-    def _holds(self, request: Request) -> bool:
-        return request.execution.claim == self._claim
+            return _Answer(results.reply(name, call_id, f"{name} was not run. {error}"))
+        while request.status in OPEN:
+            if request.status == "pending":
+                request = self._wait(request, position, new)
+            elif request.execution.claim == self._claim:
+                return request
+            else:
+                request = self._try_claim(request)
+        return _Answer(results.replay(request, self._task))
 
     # Admit
 
     def _admit(self, position: Position) -> tuple[Request, bool]:
         """Find the call's request, or open it. Also says whether it is new."""
-        wiring.wait_for_server(self._signoff, position)
+        signoff = self._signoff
+        wiring.wait_for_server(signoff, position)
         found = self._ledger.find(position.request_id)
         request = found or open_request(
-            self._signoff, self._spec, _as_json(self._args), position, self._config, self._claim
+            signoff, self._spec, _as_json(self._args), position, self._config, self._claim
         )
         if position.superseded:
             request = supersede(self._ledger, request)
+        if found and request.status in OPEN:
+            request = wiring.take_on(signoff, request, position)
+            if request.call.tool_id and request.call.args_schema:  # a person was asked, since format 0001
+                self._restore(run_settings.of_request(signoff.db, request.id))
         if request.status in OPEN:
-            self._signoff.tools.lend(request.id, self._spec)
-            if (
-                found
-                and not request.origin.wake
-                and (kept := run_settings.of_request(self._signoff.db, request.id))
-            ):
-                self._restore(kept)
+            signoff.tools.remember(request.id, self._spec)
         return request, found is None
 
-    def _restore(self, kept: str) -> None:
+    def _restore(self, kept: str | None) -> None:
         self._config = config = first_run.restore(kept, self._config)
-        context = getattr(config["configurable"].get(private.RUNTIME), "context", None)
+        runtime = config["configurable"].get(private.RUNTIME)
         for key, value in self._injected.items():
-            if isinstance(value, ToolRuntime):
-                self._injected[key] = replace(value, config=config, context=context)
+            if runtime and isinstance(value, ToolRuntime):
+                as_at_first = {"context": runtime.context, "server_info": runtime.server_info}
+                self._injected[key] = replace(value, config=config, **as_at_first)
 
     # Wait
 
     def _wait(self, request: Request, position: Position, new: bool) -> Request:
         """Raises LangGraph's interrupt for as long as the request is pending."""
-        if not new and (request := self._ledger.refresh(request, to_run=True)).status != "pending":
+        if not new and (request := self._as_configured(self._ledger.refresh, request)).status != "pending":
             return request
         if position.graph_id and self._signoff.server:
             waiting.on_a_server(self._signoff, request)
         if refusal := wiring.problem(self._signoff, position):  # it opened before a line was taken out
             return self._ledger.cancel(request.id, refusal)
-        return waiting.in_process(self._signoff, request, position.task, self._claim, new=new)
+        # With no facts to read again, the answer and the claim can share one transaction.
+        claim = None if self._spec.options.preview or request.review.objection else self._claim
+        return waiting.in_process(self._signoff, request, position.task, claim, new=new)
+
+    def _as_configured(self, step: Callable[..., Request], *args: Any, **options: Any) -> Request:
+        """The step runs the tool's preview, which may read the run's config."""
+        with set_config_context(self._config) as context:
+            return context.run(step, *args, **options)
 
     # Claim
 
     def _try_claim(self, request: Request) -> Request:
         if self._signoff.workers.stopping:
             raise Unavailable("The server is stopping. The call goes on when it is back.")
-        if request.status == "running":
-            time.sleep(0.2)  # another worker has it: wait for its result, or for its lease to lapse
-        return self._ledger.claim(request, self._claim)
+        if self._first_try is None:
+            self._first_try = time.monotonic()
+        else:  # another worker has the call, or its facts are unsettled
+            time.sleep(min(0.02 + (time.monotonic() - self._first_try) / 10, 0.5))
+        patient = time.monotonic() - self._first_try < self._signoff.settings.lease / 2
+        return self._as_configured(self._ledger.claim, request, self._claim, patient=patient)
 
     # Run
 

@@ -32,32 +32,29 @@ def open_request(
     verdict, thread_id = signoff.judge(call, requester), position.thread_id or ""
     origin = Origin(
         conversation=thread_id,
-        # Only the user starts a turn, so after a summary it is still the one that was last asked about.
+        # A summary may have replaced the user's message. That starts no turn, so the last one goes on.
         turn=position.turn or (ledger.latest_of_conversation(thread_id) or ("", "summary"))[1],
         place=position.task,
         call_id=position.call_id,
         wake=position.graph_id if signoff.server and position.can_pause else None,
     )
-    settings = None
+    run_config = None
     if verdict.effect == "ask" or (call.answer_schema is not None and verdict.effect == "allow"):
         _check_it_can_wait(signoff, call.name, position)
         check_showable([call.sent, call.args, call.facts])
         shown = waiting.first_shown(position.task).model_dump(mode="json")
         origin = origin.but(prompt=position.prompt.encode(errors="replace").decode(), details=shown)
-        settings = (
-            first_run.on_a_server(config, position.user) if origin.wake else first_run.in_process(config)
-        )
+        run_config = first_run.keep(config, served=origin.wake is not None)
     else:
         call = call.but(args_schema={})  # only an edit needs it
 
     earlier_passes: list[str] = []
 
-    def objection(nearby: Sequence[Neighbour]) -> str | None:
+    def reason_not_to_ask(nearby: Sequence[Neighbour]) -> str | None:
         """LangGraph gives all interrupts of a task one id, so only one call of a task can wait."""
         if in_task := [ledger.find(other.id) for other in nearby if other.place == origin.place]:
-            earlier_passes.extend(
-                r.id for r in in_task if r and r.origin.call_id == origin.call_id is not None
-            )
+            if origin.call_id:
+                earlier_passes.extend(r.id for r in in_task if r and r.origin.call_id == origin.call_id)
             return _RESTAMPED if earlier_passes else _ONE_TASK_EACH
         beside = any(other.status in OPEN and side_by_side(origin.place, other.place) for other in nearby)
         return _ONE_TASK_EACH if beside else None
@@ -74,8 +71,8 @@ def open_request(
         ),
         claim=None if signoff.workers.stopping else claim,
         cancelled=SUPERSEDED if position.superseded else None,
-        objection=objection,
-        settings=settings,
+        reason_not_to_ask=reason_not_to_ask,
+        run_config=run_config,
     )
     for request_id in earlier_passes:
         ledger.cancel(request_id, _RESTAMPED)

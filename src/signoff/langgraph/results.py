@@ -6,7 +6,7 @@ from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.errors import GraphInterrupt, ParentCommand
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.types import Command
 
 from signoff.core import outcomes
@@ -36,7 +36,7 @@ def of_error(request: Request, error: BaseException, task: str) -> Outcome:
             command = error.args[0]
             stored = _dump(replace(command, graph=None) if command.graph == task else command, _HAND_OFF)
             return Outcome("finish", "It handed over to the parent graph.", stored)
-        case GraphInterrupt() if not request.review.votes:
+        case GraphBubbleUp() if not request.review.votes:
             # Nobody approved a call that the policy allows, so it may pause and start again as any tool does.
             return Outcome("release", paused=True)
         case GraphInterrupt():

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, overload
 
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -87,7 +87,7 @@ class GatedTool(BaseTool):
             work = in_thread(gate.through, partial(self._run_inner, **kwargs))
         else:
             gate = Gate(signoff, self.spec, input, ensure_config(config), self.state)
-            work = asyncio.ensure_future(gate.athrough(partial(self.inner.ainvoke, **kwargs)))
+            work = asyncio.ensure_future(gate.athrough(partial(_await_tool, self.inner, **kwargs)))
         # `wait` cancels neither, so a cancelled run cannot part an effect from its record.
         signoff.workers.keep(work)
         await asyncio.wait([work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED)
@@ -103,6 +103,26 @@ class GatedTool(BaseTool):
 
     def _run(self, **kwargs: Any) -> Any:
         return self.invoke(kwargs)  # `tool.run()` passes the gate too
+
+
+async def _await_tool(tool: BaseTool, input: Any, config: RunnableConfig, **kwargs: Any) -> Any:
+    """LangChain runs an async tool in a task of its own, where `SystemExit` would stop the event loop."""
+
+    @wraps(tool._arun)
+    async def arun(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await tool._arun(*args, **kwargs)
+        except SystemExit as error:
+            raise _Exited(error) from None
+
+    try:
+        return await tool.model_copy(update={"_arun": arun}).ainvoke(input, config, **kwargs)
+    except _Exited as exited:
+        raise exited.args[0] from None
+
+
+class _Exited(Exception):
+    pass
 
 
 @overload

@@ -45,7 +45,7 @@ def on_a_server(signoff: Signoff, request: Request) -> NoReturn:
         _ask(request, people)
 
 
-def in_process(signoff: Signoff, request: Request, task: str, claim: str, *, new: bool) -> Request:
+def in_process(signoff: Signoff, request: Request, task: str, claim: str | None, *, new: bool) -> Request:
     """Raises LangGraph's interrupt, or returns the request once an answer has decided it.
 
     LangGraph replays each earlier answer before it gives a new one. Only one that comes after those already
@@ -67,6 +67,8 @@ def in_process(signoff: Signoff, request: Request, task: str, claim: str, *, new
             # LangGraph hands an answer for the task's first interrupt to its later ones too.
             revision = shown.revision if shown.interrupt_id in addressed or not by_id else 1
             try:
+                if signoff.policy.require_id and not by_id:
+                    raise Invalid("The policy sets require_id. Send {interrupt_id: decision}.")
                 dated = isinstance(value, dict) and "revision" in value
                 if not (by_id or dated) and heard[-1] in (*heard[:-1], *_heard_nearby(signoff, request)):
                     raise Conflict(_ECHO.format(request.review.revision))

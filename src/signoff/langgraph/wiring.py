@@ -4,6 +4,7 @@ import json
 import logging
 import os
 
+from signoff.core.request import Request
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
 from signoff.langgraph import private
@@ -45,3 +46,10 @@ def requester(signoff: Signoff, position: Position) -> str:
     """A run that the project's own code started, through `get_client()`, has no user."""
     nobody = "system" if position.graph_id and signoff.people.login == "project" else "local"
     return getattr(position.user, "identity", None) or nobody
+
+
+def take_on(signoff: Signoff, request: Request, position: Position) -> Request:
+    """A request that opened before the app was added has nobody to wake its thread."""
+    if request.origin.wake or not (signoff.server and position.graph_id and position.can_pause):
+        return request
+    return signoff.ledger.change(request.id, lambda r: r.but(origin=r.origin.but(wake=position.graph_id)))

@@ -13,9 +13,9 @@ from signoff.core.decisions import fold
 from signoff.core.execution import Outcome
 from signoff.core.recheck import Reading
 from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
-from signoff.core.tools import Toolbox
+from signoff.core.tools import Tool, Toolbox
 from signoff.core.transitions import call_off, move
-from signoff.errors import Conflict, Forbidden, Invalid, NotFound
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
 from signoff.ledger import audit, neighbours, run_settings, store
 from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
@@ -26,8 +26,8 @@ _GRACE = 2.0  # seconds that the waker leaves a new request's own run to pause
 
 
 class Roster(Protocol):
-    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person] | None:
-        """These people as they are now, without those who are gone. None if that cannot be known."""
+    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person]:
+        """Those of these people whose present roles are known. One who is gone has none."""
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,13 @@ class Ledger:
         *,
         claim: str | None = None,
         cancelled: str | None = None,
-        objection: neighbours.Objection | None = None,
-        settings: str | None = None,
+        reason_not_to_ask: neighbours.ReasonNotToAsk | None = None,
+        run_config: str | None = None,
     ) -> Request:
         """Store a new request under its verdict, or return the one that has its id.
 
         With `claim`, a call that the policy allows is claimed at once. `cancelled` is the reason why it is
-        only put on record. `objection` may find a reason in the conversation not to ask about it.
+        only put on record. `run_config` is kept while it waits.
         """
         with self.db.write() as connection:
             if existing := store.load(connection, request.id):
@@ -95,26 +95,26 @@ class Ledger:
             if cancelled:
                 change.step(move(change.new, "cancel", cancelled))
             elif verdict.effect == "deny":
-                change.step(recheck.bar(change.new, verdict))
+                change.step(recheck.end_if_refused(change.new, verdict))
             elif verdict.effect == "allow" and not request.is_question:
                 change.step(move(change.new, "approve").with_review(listed=False))
                 if claim:
                     change.step(execution.claim(change.new, claim, at + self.lease))
-            elif reason := neighbours.reason_not_to_ask(connection, request, objection):
+            elif reason := neighbours.reason_not_to_ask(connection, request, reason_not_to_ask):
                 change.step(move(change.new, "deny", reason).with_review(listed=False))
             else:
                 change.step(change.new.with_review(ran_before=neighbours.ran_lately(connection, request, at)))
-                if settings:
-                    run_settings.keep(connection, request, settings)
+                if run_config:
+                    run_settings.keep(connection, request, run_config)
             self._save(connection, change, at, _GRACE)
         return change.new
 
-    def refresh(self, request: Request, *, to_run: bool = False) -> Request:
+    def refresh(self, request: Request, tool: Tool | None = None) -> Request:
         """A pending request with today's facts, policy and roles. Call it before showing one."""
         if request.status != "pending":
             return request
-        reading = self._reread(request)
-        if reading.by_accident and not to_run:  # a preview may need its run's config, which a page lacks
+        reading = tool.reread(request.call) if tool else self._reread(request)
+        if reading.by_accident:  # a preview may need its run's config, which a page lacks
             reading = Reading()
         with self.db.read() as connection:  # nearly always nothing has changed, and no writer need wait
             self._recheck(connection, trial := Change(request, request), request, reading, self.clock())
@@ -135,7 +135,8 @@ class Ledger:
     ) -> list[Request]:
         """Record all of the answers, or none. Every way of deciding ends here.
 
-        A caller that has just refreshed the request `to_run` it passes its `claim` to save a transaction.
+        A caller that has just refreshed the request, and would run it, may pass its `claim`: that saves a
+        transaction.
         """
         current = None
         try:
@@ -151,7 +152,7 @@ class Ledger:
                     before = (change := Change(old, old)).step(execution.advance(old, at))
                     new = review.decide(before, person, decision, at, via, edited)
                     change.step(new, Event("decided", person.name, _decision_details(before, new)))
-                    self._try_claim(connection, change, new, Reading(), claim, at)
+                    self._check_and_claim(connection, change, new, Reading(), claim, at)
                     self._save(connection, change, at, wake_in)
                     decided.append(change.new)
             return decided
@@ -180,8 +181,11 @@ class Ledger:
 
     def revise(self, request: Request, changes: Args) -> tuple[Call, Verdict] | None:
         """The call as an edit would leave it, and the verdict on it. None if the edit changes nothing."""
-        if (tool := self.tools.likely(request)) is None:
+        if (tool := self.tools.best_guess(request)) is None:
             raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
+        if request.call.tool_id not in ("", tool.id):  # the edit would approve a tool that nobody has seen
+            why = self.refresh(request, tool).review.objection or "Look again."
+            raise StaleRevision(f"The tool {tool.name} has changed since this request was shown. {why}")
         call = tool.revise(request.call, changes)
         return (call, self.judge(call, request.requester)) if call else None
 
@@ -191,19 +195,34 @@ class Ledger:
             if store.load(connection, request_id):
                 audit.append(connection, request_id, event, at=self.clock())
 
-    def claim(self, request: Request, token: str) -> Request:
-        """Take the right to run an approved call. The request carries `token` only for the winner."""
-        reading = self._reread(request)
+    def claim(self, request: Request, token: str, *, patient: bool = False) -> Request:
+        """Take the right to run an approved call. The request carries `token` only for the winner.
+
+        A `patient` caller gets it back unclaimed, to try again, while its facts cannot be relied on: its
+        preview has crashed, or another call of its tool is running and may be changing them.
+        """
+        watch = patient and bool(request.call.facts) and not request.execution.started
+        with self.db.read() as connection:
+            if watch and neighbours.same_tool_running(connection, request):
+                return store.load(connection, request.id) or request
+            seen = audit.head(connection)[0] if watch else 0
+        if (reading := self._reread(request)).by_accident and patient:
+            return request
         with self._changing(request.id) as (connection, change, at):
-            if change.step(execution.advance(change.new, at)).status == "approved":
-                self._try_claim(connection, change, request, reading, token, at)
+            outdated = watch and neighbours.same_tool_started(connection, request, after=seen)
+            if change.step(execution.advance(change.new, at)).status == "approved" and not outdated:
+                self._check_and_claim(connection, change, request, reading, token, at)
         return change.new
 
     def _reread(self, request: Request) -> Reading:
-        tool = None if request.execution.started else self.tools.certain(request)
-        return tool.reread(request.call) if tool else Reading()
+        if (tool := self.tools.exact(request)) is None:
+            return Reading()
+        if not request.execution.started:
+            return tool.reread(request.call)
+        changed = request.execution.attempts and request.call.tool_id not in ("", tool.id)
+        return Reading(objection="it has changed since the first attempt" if changed else None)
 
-    def _try_claim(
+    def _check_and_claim(
         self,
         connection: Connection,
         change: Change,
@@ -212,12 +231,15 @@ class Ledger:
         token: str | None,
         at: datetime,
     ) -> None:
-        """The one way from `approved` to `running`: whatever the approval relied on is checked here."""
+        """The one way for a call that has waited to start. All that its approval relied on is checked."""
         if change.new.status not in ("pending", "approved"):
             return
         verdict = self._recheck(connection, change, read, reading, at)
-        request = change.step(recheck.bar(change.new, verdict, claiming=token is not None))
-        if token and request.status == "approved" and request.call == read.call:
+        unchanged = change.new.call == read.call
+        request = change.step(
+            recheck.end_if_refused(change.new, verdict, reading.objection if unchanged else None)
+        )
+        if token and request.status == "approved" and unchanged:
             change.step(execution.claim(request, token, at + self.lease))
 
     def _recheck(
@@ -301,7 +323,7 @@ class Ledger:
         for listener in self.listeners:
             listener(connection, change)
         if change.new.status not in OPEN:
-            self.tools.take_back(change.new.id)
+            self.tools.forget(change.new.id)
 
 
 _NOT_YOURS = "There is no such request, or it is not yours to see."

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, or_, select
+from sqlalchemy import ColumnElement, Connection, bindparam, or_, select
 
 from signoff.core.request import OPEN, Request, Status
-from signoff.ledger.tables import requests
+from signoff.ledger.tables import audit, requests
 
 _LATELY = timedelta(days=1)
 _COLUMNS = (requests.c.id, requests.c.status, requests.c.turn, requests.c.task, requests.c.fingerprint)
@@ -37,10 +37,12 @@ class Neighbour(NamedTuple):
     fingerprint: str
 
 
-Objection = Callable[[Sequence[Neighbour]], str | None]
+ReasonNotToAsk = Callable[[Sequence[Neighbour]], str | None]
 
 
-def reason_not_to_ask(connection: Connection, request: Request, objection: Objection | None) -> str | None:
+def reason_not_to_ask(
+    connection: Connection, request: Request, callers_own: ReasonNotToAsk | None
+) -> str | None:
     origin, fingerprint = request.origin, request.fingerprint
     found = connection.execute(_NEARBY, {"conversation": origin.conversation, "turn": origin.turn})
     nearby = [Neighbour(*row) for row in found]
@@ -51,7 +53,7 @@ def reason_not_to_ask(connection: Connection, request: Request, objection: Objec
         return "a person has already rejected this same call"
     if "unknown" in repeats:
         return "this same call may already have happened"
-    return objection(nearby) if objection else None
+    return callers_own(nearby) if callers_own else None
 
 
 def ran_lately(connection: Connection, request: Request, at: datetime) -> str | None:
@@ -61,3 +63,18 @@ def ran_lately(connection: Connection, request: Request, at: datetime) -> str | 
         return None
     started = other.execution.lease_until or other.created_at
     return other.id if at - started < _LATELY else None
+
+
+def same_tool_running(connection: Connection, request: Request) -> bool:
+    return _any_of_its_tool(connection, request, requests.c.status == "running")
+
+
+def same_tool_started(connection: Connection, request: Request, *, after: int) -> bool:
+    """Since the audit trail's event number `after`."""
+    started = select(audit.c.request_id).where(audit.c.seq > after, audit.c.event == "running")
+    return _any_of_its_tool(connection, request, requests.c.id.in_(started))
+
+
+def _any_of_its_tool(connection: Connection, request: Request, condition: ColumnElement[bool]) -> bool:
+    bodies = connection.scalars(select(requests.c.body).where(condition, requests.c.id != request.id)).all()
+    return any(Request.model_validate_json(body).call.name == request.call.name for body in bodies)

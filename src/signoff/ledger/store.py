@@ -38,7 +38,7 @@ class Change:
 
     def step(self, request: Request, *causes: Event) -> Request:
         if request is not self.new:
-            transitions.check(self.new, request)
+            transitions.check(self.new, request, review.approvals_missing)
         self.events += [*causes, *_consequences(self.new, request)]
         self.new = request
         return request

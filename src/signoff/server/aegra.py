@@ -76,9 +76,9 @@ class _Runs:
                 run = NewRun(body)
                 allowed = await self._server.auth.may_create_run(caller, body)
                 # Before the wait, or a bare answer could reach an interrupt that nobody has seen.
-                await resumes.admit(self._server, caller, run, allowed)
+                await resumes.prepare_run(self._server, caller, run, allowed)
                 if run.thread_id:
-                    api = self._server.api(access.Caller(caller.person, is_waker=True))
+                    api = self._server.api(access.Caller(caller.person, skips_handlers=True))
                     thread = await turn.enter_async_context(self._turn(api, run.thread_id, run))
                     _resume_anyway(body, thread)
             except SignoffError as error:

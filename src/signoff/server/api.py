@@ -78,10 +78,10 @@ class Api:
         # Only `get_state` lists interrupts reliably, and it keeps those of tasks that have since finished.
         state = cast(Json, await self._api.threads.get_state(thread_id))
         tasks = [task for task in state["tasks"] if task.get("result") is None]
-        values = state["values"]
+        messages = state["values"].get("messages") if isinstance(state["values"], dict) else None
         return ThreadState(
             checkpoint_id=(state.get("checkpoint") or {}).get("checkpoint_id"),
-            messages=values.get("messages", []) if isinstance(values, dict) else [],
+            messages=[m for m in messages if isinstance(m, dict)] if isinstance(messages, list) else [],
             interrupts={i["id"]: i["value"] for task in tasks for i in task["interrupts"]},
             tasks=frozenset(task["id"] for task in tasks),
             unfinished=any(not task["interrupts"] for task in tasks) or (bool(state["tasks"]) and not tasks),
@@ -120,7 +120,10 @@ class Api:
 def row_is_stale(thread: Json, state: ThreadState) -> bool:
     """Whether the dev server's thread row, which Studio and `threads.search` show, lags the checkpoint."""
     listed = {i["id"] for interrupts in (thread.get("interrupts") or {}).values() for i in interrupts}
-    messages = (thread.get("values") or {}).get("messages", [])
+    values = thread.get("values")
+    messages = (values.get("messages") or ()) if isinstance(values, dict) else ()
+    if thread["status"] == "interrupted" and state.unfinished and not listed:
+        return False  # it rests at a breakpoint, which a run would pass
     status = "interrupted" if state.interrupts else "idle"
     return (
         thread["status"] != status

@@ -118,7 +118,10 @@ class Protected(Auth):
         held: Any = permissions if self._roles is None else await asyncio.to_thread(self._roles, user)
         held = await held if inspect.isawaitable(held) else held
         names = [held] if isinstance(held, str) else held or ()
-        return Person(user.identity, tuple(str(name).strip().lower() for name in names))
+        person = Person(user.identity, tuple(str(name).strip().lower() for name in names))
+        if private.on_dev_server() and (signoff := entry.chosen()):  # of several, one could be out of date
+            signoff.people.saw(person)
+        return person
 
     # What they may do
 
@@ -126,8 +129,8 @@ class Protected(Auth):
         acting = acting_as.get()
         # The waker carries out what was decided, whatever a handler thinks of its owner by now.
         # Only a thread that it makes again needs the handler, for the metadata that says whose it is.
-        if acting and acting.is_waker and (ctx.resource, ctx.action) != ("threads", "create"):
-            return acting.only if ctx.resource == "threads" else None
+        if acting and acting.skips_handlers and (ctx.resource, ctx.action) != ("threads", "create"):
+            return acting.thread_filter if ctx.resource == "threads" else None
         handler = private.handler_of(self._inner, ctx.resource, ctx.action)
         return await handler(ctx=ctx, value=value) if handler else None
 
@@ -144,12 +147,12 @@ class Protected(Auth):
         if ctx.action == "create":
             await resumes.check_owner(server, caller, value.get("thread_id"), allowed)
         elif not resumes.is_admitted():
-            await resumes.admit(server, caller, NewRun(value), allowed)
+            await resumes.prepare_run(server, caller, NewRun(value), allowed)
         return answer
 
     async def may_create_run(self, caller: Caller, body: Json) -> Json | None:
         """For Aegra, where a resume is recorded before the server asks the handler. Returns its filter."""
-        if caller.is_waker or not body.get("command"):
+        if caller.skips_handlers or not body.get("command"):
             return None
         user = caller.user or own_login.user_of(caller.person, self.signoff_login == "own")
         ctx = Auth.types.AuthContext(

@@ -42,7 +42,7 @@ class Deletions:
 async def repeat_lost_deletions(server: Server) -> None:
     """The server saves its rows every 10 s, so after a crash a deleted thread's row can be back."""
     for deletion in await asyncio.to_thread(server.signoff.wakeups.deletions):
-        api = server.api(Caller(Person(deletion.owner), is_waker=True))
+        api = server.api(Caller(Person(deletion.owner), skips_handlers=True))
         try:
             thread = await api.thread(deletion.thread_id)
             # A later row, or a checkpoint, means that the id has been used again.

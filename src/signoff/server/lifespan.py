@@ -38,11 +38,11 @@ async def _running(server: Server, owner: ownership.Ownership) -> AsyncIterator[
     signoff.server = server
     # The default pool has a few threads, and slow previews or a slow disk would starve the routes.
     server.loop.set_default_executor(ThreadPoolExecutor(256))
-    restored = await asyncio.to_thread(_prepare, server)
+    await asyncio.to_thread(_prepare, server)
     tested = private.on_dev_server() and private.adapt_dev_server(wake_queue=signoff.settings.wake_queue)
     _stop_claiming_at_a_signal(signoff)
     signoff.serving.set()
-    waker = asyncio.create_task(Waker(server, owner, restored=restored, revives_saver=tested).run())
+    waker = asyncio.create_task(Waker(server, owner, revives_saver=tested).run())
     try:
         yield
     finally:
@@ -53,8 +53,7 @@ async def _running(server: Server, owner: ownership.Ownership) -> AsyncIterator[
             await waker
 
 
-def _prepare(server: Server) -> bool:
-    """Returns whether the ledger is older than the checkpoints."""
+def _prepare(server: Server) -> None:
     signoff = server.signoff
     server.check()
     signoff.db.open()
@@ -64,7 +63,6 @@ def _prepare(server: Server) -> bool:
         restores.put_in_doubt(signoff.ledger)
     if private.on_dev_server():  # it saves its thread rows only every 10 s
         signoff.wakeups.recover()
-    return problem is not None
 
 
 def _stop_claiming_at_a_signal(signoff: Signoff) -> None:

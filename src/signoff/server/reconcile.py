@@ -1,13 +1,13 @@
 """Brings one thread in line with the ledger, so that a stored decision is always carried out."""
 
 import asyncio
-from typing import Literal
+from typing import Literal, get_args
 
 import httpx
 
-from signoff.core.request import Person, Request
-from signoff.core.transitions import call_off
+from signoff.core.request import Person, Request, Status
 from signoff.core.views import request_shown
+from signoff.errors import SetupError
 from signoff.langgraph import private
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeup
@@ -19,18 +19,20 @@ from signoff.web.access import Caller
 
 MAX_RETRIES = 3  # of a run that keeps failing after its decisions were carried out, such as at the model
 
-Outcome = Literal["at rest", "busy", "woken", "gone"]
+Finding = Literal["at rest", "busy", "woken", "gone"]
 
 
-async def reconcile(server: Server, wakeup: Wakeup) -> Outcome:
+async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
     signoff, ledger = server.signoff, server.signoff.ledger
     if private.on_dev_server() and wakeup.graph_id not in server.graphs:
+        if await asyncio.to_thread(ledger.of_conversation, wakeup.id, ("approved",)):
+            raise SetupError(f"Its graph, {wakeup.graph_id}, is not served.")  # so it is tried until it is
         return "at rest"  # not this server's to wake, nor to call lost
     # Read before the thread: a request that opens later must not be taken for one that nothing waits for.
     waiting = await asyncio.to_thread(ledger.of_conversation, wakeup.id)
     first = await first_run(server, wakeup.id) or {}
     user = first.get("user")
-    api = server.api(Caller(Person(user["identity"] if user else wakeup.owner), user, is_waker=True))
+    api = server.api(Caller(Person(user["identity"] if user else wakeup.owner), user, skips_handlers=True))
 
     thread, remade = await _row(server, api, wakeup, waiting)
     if thread is not None and await api.busy(thread):
@@ -55,11 +57,12 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Outcome:
     hidden = [request for request in waiting if request.id not in showing]
     for request in waiting:
         if request.execution.in_doubt and request.id in showing:  # still paused on it, so it has not run
-            await asyncio.to_thread(ledger.change, request.id, _beyond_doubt)
+            await asyncio.to_thread(ledger.change, request.id, _clear_doubt)
     mid_turn = bool(state.messages) and state.messages[-1].get("type") != "human"
     failed = thread["status"] == "error" and mid_turn and wakeup.attempts < MAX_RETRIES
     stale = wakeup.recovering and state.checkpoint_id is not None and row_is_stale(thread, state)
-    if moved_on or stale or (state.unfinished and (hidden or failed)):
+    go_on = stale or (state.unfinished and (hidden or failed))
+    if moved_on or (go_on and await asyncio.to_thread(_is_ours_to_run, server, wakeup.id, state)):
         assistant = (first.get("run") or {}).get("assistant_id") or thread["metadata"]["graph_id"]
         await api.wake(wakeup.id, assistant, moved_on)
         return "woken"
@@ -86,46 +89,52 @@ async def _row(server: Server, api: Api, wakeup: Wakeup, waiting: list[Request])
     return thread, remade
 
 
+def _is_ours_to_run(server: Server, thread_id: str, state: ThreadState) -> bool:
+    """A project's own nodes may have effects that no gate guards, so only a gate's task is run again."""
+    if server.signoff.people.login != "project" or not state.unfinished:
+        return True
+    requests = server.signoff.ledger.of_conversation(thread_id, get_args(Status))
+    return any(task in request.origin.place for request in requests for task in state.tasks)
+
+
 def _moved_on(ledger: Ledger, thread_id: str, state: ThreadState) -> list[str]:
-    """The interrupts that show a request as it no longer is, or one that is not this thread's."""
+    """The interrupts that show a request as it no longer is, or one that this server has yet to take on."""
     found = []
     for interrupt_id, value in state.interrupts.items():
         if request_id := request_shown(value):
             request = ledger.find(request_id)
-            now = request and (request.origin.conversation, request.status, request.review.revision)
-            if now != (thread_id, "pending", value["revision"]):
+            own = request and request.origin.conversation == thread_id and request.origin.wake
+            if not (
+                request
+                and own
+                and (request.status, request.review.revision) == ("pending", value["revision"])
+            ):
                 found.append(interrupt_id)
     return found
 
 
-def _beyond_doubt(request: Request) -> Request:
+def _clear_doubt(request: Request) -> Request:
     return request.with_execution(in_doubt=False) if request.status == "pending" else request
 
 
 def _end_orphan(ledger: Ledger, request: Request, state: ThreadState) -> None:
     name, call_id = request.call.name, request.origin.call_id
     answer = next((m for m in reversed(state.messages) if call_id and m.get("tool_call_id") == call_id), None)
-    gone = answer and answer.get("status") == "error" and ledger.tools.likely(request) is None
+    gone = answer and answer.get("status") == "error" and ledger.tools.best_guess(request) is None
     reason = f"the tool {name} no longer exists" if gone else "its thread no longer waits for it"
-    # A result that the ledger knows nothing of means that the ledger has forgotten something.
-    others = ledger.of_conversation(request.origin.conversation, ("done",))
-    forgotten = (
-        answer and answer.get("status") == "success" and all(r.origin.call_id != call_id for r in others)
-    )
+    ledger.cancel(request.id, reason)
 
-    def end(stored: Request) -> Request:
-        if stored.status not in ("pending", "approved"):
-            return stored
-        return call_off(stored.with_execution(in_doubt=True) if forgotten else stored, "cancel", reason)
 
-    ledger.change(request.id, end)
+def _unattended(ledger: Ledger, request_id: str) -> bool:
+    return (request := ledger.find(request_id)) is None or request.origin.wake is None
 
 
 async def adopt_paused_threads(server: Server) -> None:
-    """A restored ledger does not know the threads that paused after its backup. Woken, they ask again."""
-    for thread in await server.api(Caller(Person("system"), is_waker=True)).paused_threads():
+    """Those that paused before the app was added, or after the backup from which the ledger was restored."""
+    for thread in await server.api(Caller(Person("system"), skips_handlers=True)).paused_threads():
         values = [i["value"] for task in (thread.get("interrupts") or {}).values() for i in task]
-        if shown := next(filter(request_shown, values), None):
+        shown = next(filter(request_shown, values), None)
+        if shown and await asyncio.to_thread(_unattended, server.signoff.ledger, shown["request_id"]):
             adopt = server.signoff.wakeups.adopt
             await asyncio.to_thread(
                 adopt, thread["thread_id"], shown["requester"], thread["metadata"]["graph_id"]

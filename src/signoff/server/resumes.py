@@ -1,4 +1,4 @@
-"""Admits runs: records the decisions that a resume carries, and lets only a wake-up through to the gate."""
+"""Prepares runs: records the decisions that a resume carries, and lets only a wake-up through to the gate."""
 
 import asyncio
 import json
@@ -14,7 +14,6 @@ from signoff.core.request import Person
 from signoff.core.views import request_shown
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
-from signoff.langgraph import private
 from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
 from signoff.server.api import Api, ThreadState
@@ -42,27 +41,27 @@ def is_admitted() -> bool:
     return _admitted.get()
 
 
-async def admit(server: Server, caller: Caller, run: NewRun, allowed: Json | None) -> None:
+async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json | None) -> None:
     """`allowed` is the auth filter on the threads that the caller may run. The server applies it later."""
     own_login = server.signoff.people.login != "project"
     run.make_durable(chat_only=own_login)
-    if not caller.is_waker:
+    only_wakes = caller.skips_handlers  # the waker's own run
+    if not only_wakes:
         await check_owner(server, caller, run.thread_id, allowed, resuming=bool(run.command))
-        if (
-            own_login
-            and run.command is not None
-            and all(run.command.get(k) is None for k in ("resume", "update", "goto"))
-        ):
+        given = [key for key in ("resume", "update", "goto") if (run.command or {}).get(key) is not None]
+        if own_login and run.command is not None and not given:
             raise Invalid('The command is empty. To answer, send {"resume": {interrupt_id: decision}}.')
-        if (resume := (run.command or {}).get("resume")) is not None:
-            await _record(server, caller.person, _within(server, caller, allowed), run, resume)
+        if "resume" in given:
+            only_wakes = await _record(server, caller.person, _as_seen_by(server, caller, allowed), run)
         else:
             await look_again(server, run.thread_id)
     if run.thread_id and not run.has_input and (first := await first_run(server, run.thread_id)):
-        if first["run"]:
+        # Someone else goes on in the first user's name only if they add nothing to the run.
+        same_user = not first["user"] or first["user"]["identity"] == caller.person.name
+        if first["run"] and (same_user or only_wakes):
             run.go_on_as(first["run"])
-        if first["user"] and first["user"]["identity"] != caller.person.name:
-            run.run_as(private.as_user(first["user"]), first["user"]["permissions"])
+        if only_wakes and not same_user:
+            run.run_as(first["user"])
     run.note_settings()
 
 
@@ -72,8 +71,8 @@ async def first_run(server: Server, thread_id: str) -> Json | None:
     return first if kept and "run" in (first := json.loads(kept)) else None
 
 
-def _within(server: Server, caller: Caller, allowed: Json | None) -> Api:
-    return server.api(Caller(caller.person, is_waker=True, only=allowed))
+def _as_seen_by(server: Server, caller: Caller, allowed: Json | None) -> Api:
+    return server.api(Caller(caller.person, skips_handlers=True, thread_filter=allowed))
 
 
 async def look_again(server: Server, thread_id: Any) -> None:
@@ -88,9 +87,9 @@ async def check_owner(
     """After a crash a thread's row can be missing while its checkpoints are not. Its id stays its owner's."""
     ledger, person = server.signoff.ledger, caller.person
     owner = thread_id and await asyncio.to_thread(server.signoff.wakeups.owner, str(thread_id))
-    if not owner or owner == person.name or caller.is_waker:
+    if not owner or owner == person.name or caller.skips_handlers:
         return
-    if await _within(server, caller, allowed).thread(str(thread_id)):
+    if await _as_seen_by(server, caller, allowed).thread(str(thread_id)):
         return  # the project's handlers share it with them
     for request in (
         await asyncio.to_thread(ledger.of_conversation, str(thread_id), ["pending"]) if resuming else ()
@@ -102,7 +101,8 @@ async def check_owner(
     raise NotFound(_NOT_YOURS)
 
 
-async def _record(server: Server, person: Person, api: Api, run: NewRun, resume: Any) -> None:
+async def _record(server: Server, person: Person, api: Api, run: NewRun) -> bool:
+    """Returns whether all that is left of the resume is a wake-up."""
     signoff, command = server.signoff, run.command or {}
     if run.thread_id is None:
         raise Conflict("Nothing is pending: this run has no thread.")
@@ -111,13 +111,13 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun, resume:
     busy = await api.busy(thread)
     state = await api.state(run.thread_id)
     if await _is_for_the_project(signoff, run.thread_id, state):
-        return
+        return False
     if command.get("update") or command.get("goto"):
         raise Invalid("A resume cannot carry update or goto. To change a call, answer with an edit.")
     try:
         if run.checkpoint_ids - {state.checkpoint_id}:
             raise Conflict("That checkpoint is old. Answer at the thread's latest one.")
-        values = _by_interrupt(resume, state, signoff.policy.require_id)
+        values = _by_interrupt(command["resume"], state, signoff.policy.require_id)
         # The ledger cannot guard an interrupt that a tool raised by itself. Queued behind a run, an answer
         # to one could reach that tool's next question.
         unguarded = not all(request_shown(state.interrupts[interrupt_id]) for interrupt_id in values)
@@ -127,6 +127,7 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun, resume:
         await asyncio.to_thread(_note_refusal, signoff, person, run.thread_id, refusal)
         raise
     run.resume_with(await asyncio.to_thread(_decide, signoff, person, thread, values, state))
+    return not unguarded
 
 
 async def _is_for_the_project(signoff: Signoff, thread_id: str, state: ThreadState) -> bool:

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import uuid4
 
 from signoff.langgraph import private
-from signoff.langgraph.first_run import AS_SENT, own_keys
+from signoff.langgraph.first_run import AS_SENT, as_configurable, own_keys
 
 Json = dict[str, Any]
 
@@ -54,14 +54,10 @@ class NewRun:
             self._configurable[private.CONTEXT_GIVEN] = first["context_given"]
         self._fields["context"] = {**(self._fields.get("context") or {}), **first["context"]}
 
-    def run_as(self, user: Any, permissions: list[str]) -> None:
+    def run_as(self, user: Json) -> None:
         """On Aegra only a thread's owner can resume it, so there the user is the same already."""
         if self._on_dev_server:
-            self._configurable.update(
-                langgraph_auth_user=user,
-                langgraph_auth_user_id=user.identity,
-                langgraph_auth_permissions=permissions,
-            )
+            self._configurable.update(as_configurable(user))
 
     def note_settings(self) -> None:
         """Tell the gate how this run was asked for, so that it can keep that with a request."""

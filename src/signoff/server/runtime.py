@@ -47,7 +47,7 @@ class Server:
         self.auth, self.graphs = auth, _served_graphs()
         if auth.signoff_login == "project":
             self.signoff.people.login = "project"
-        self.signoff.tools.stock(self._tools_of)
+        self.signoff.tools.search_with(self._tools_of)
 
     def _tools_of(self, graph_id: str, build: bool) -> Iterator[Tool]:
         for name in [graph_id] if graph_id in self.graphs else self.graphs:

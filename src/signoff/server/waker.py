@@ -23,15 +23,12 @@ BATCH = 4  # on a loaded machine a larger batch shares the CPU until all of it t
 
 
 class Waker:
-    def __init__(self, server: Server, owner: Ownership, *, restored: bool, revives_saver: bool) -> None:
+    def __init__(self, server: Server, owner: Ownership, *, revives_saver: bool) -> None:
         self._server, self._signoff, self._owner = server, server.signoff, owner
         self._revives_saver = revives_saver
         self._down_at = float("-inf")
         self._head: tuple[int, str] | None = None
-        self._first_steps = [
-            *([repeat_lost_deletions] if private.on_dev_server() else []),
-            *([adopt_paused_threads] if restored else []),
-        ]
+        self._first_steps = [repeat_lost_deletions, adopt_paused_threads] if private.on_dev_server() else []
 
     async def run(self) -> None:
         notices = self._signoff.notices

@@ -31,8 +31,8 @@ class Caller:
     user: Any = None  # as a project's own `authenticate` returned it
     permissions: tuple[str, ...] = ()
     by_cookie: bool = False
-    is_waker: bool = False  # this process, carrying out what the ledger says
-    only: Any = None  # for the waker: an auth filter that limits the threads it sees
+    skips_handlers: bool = False  # as the waker does, and Signoff's own look-ups
+    thread_filter: Any = None  # then an auth filter, which limits the threads that it sees
 
 
 # Set around a call that this process makes to its own server, so that no credential exists to be stolen.

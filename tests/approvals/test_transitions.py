@@ -1,0 +1,137 @@
+"""Random steps against a real ledger. Whatever is tried, a request moves only as the table says."""
+
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+from itertools import pairwise, product
+from typing import get_args
+from uuid import uuid4
+
+import pytest
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from signoff import Signoff, SignoffError
+from signoff.core.execution import Outcome
+from signoff.core.request import LOCAL, Call, Origin, Person, Request, Review, Status
+from signoff.core.transitions import TRANSITIONS
+from signoff.errors import Conflict
+from signoff.ledger import audit, listing
+from signoff.ledger.ledger import Answer
+from signoff.policy.rules import Policy
+from signoff.testing import Clock
+
+STEPS = {(source, target) for sources, target in TRANSITIONS.values() for source in sources}
+POLICIES = [{}, {"default": "allow"}, {"default": "deny"}, {"rule": [{"tool": "*", "approvals": 2}]}]
+PEOPLE = st.sampled_from([Person(name, ("reviewer",)) for name in ("rita", "rob")])
+TOKENS = st.sampled_from("ab")
+_NO_STATUS = {"opened", "decided", "refused", "changed", "settled", "reported", "escalated"}
+
+
+def opened(signoff, *, idempotent=False, claim=None):
+    call = Call(name="pay", sent={}, args={}, policy_args={}, description="Pay", idempotent=idempotent)
+    review = Review(verdicts=(signoff.judge(call, "ann"),), original_args={})
+    origin = Origin(conversation=uuid4().hex)
+    request = Request(
+        id=uuid4().hex, requester="ann", created_at=signoff.clock(), call=call, review=review, origin=origin
+    )
+    return signoff.ledger.open(request, claim=claim)
+
+
+def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
+    clock, taken = Clock(), Counter()
+    signoff = Signoff(clock=clock)
+    ledger = signoff.ledger
+
+    class Life(RuleBasedStateMachine):
+        @initialize(policy=st.sampled_from([{}, {}, *POLICIES]), idempotent=st.booleans())
+        def open(self, policy, idempotent):
+            self.change_the_policy(policy)
+            self.id, self.starts = opened(signoff, idempotent=idempotent).id, 0
+
+        @property
+        def request(self):
+            return ledger.find(self.id)
+
+        @rule(policy=st.sampled_from(POLICIES))
+        def change_the_policy(self, policy):
+            signoff.policy = Policy.model_validate(policy)
+
+        @rule(
+            person=PEOPLE,
+            answer=st.sampled_from(["approve", "approve", "reject", {"type": "respond", "message": "x"}]),
+        )
+        def decide(self, person, answer):
+            with suppress(Conflict):
+                ledger.decide(person, [Answer(self.id, answer)], "test")
+
+        @rule(token=TOKENS)
+        def claim(self, token):
+            before = self.request
+            self.starts += ledger.claim(before, token).execution.attempts > before.execution.attempts
+
+        @rule(token=TOKENS, step=st.sampled_from(["finish", "fail", "lose_track"]))
+        def report(self, token, step):
+            ledger.report(self.id, token, Outcome(step))
+
+        @rule(span=st.sampled_from([timedelta(minutes=1)] * 4 + [timedelta(days=8)]))
+        def let_time_pass(self, span):
+            clock.now += span
+            ledger.sweep()
+
+        @rule(person=PEOPLE, happened=st.booleans())
+        def settle(self, person, happened):
+            with suppress(SignoffError):
+                ledger.settle(self.id, person, happened)
+
+        @rule(really=st.sampled_from([False, False, True]))
+        def cancel(self, really):
+            ledger.cancel(self.id, "no", ("pending", "approved") if really else ())
+
+        @rule(status=st.sampled_from(get_args(Status)))
+        def force(self, status):
+            before = self.request
+            if status != before.status and (before.status, status) not in STEPS:
+                with pytest.raises(Conflict):
+                    ledger.change(self.id, lambda request: request.but(status=status))
+                assert self.request == before
+
+        @invariant()
+        def a_call_starts_once_unless_it_is_idempotent_and_then_is_not_called_off(self):
+            request = self.request
+            assert self.starts <= 1 or request.call.idempotent
+            assert not self.starts or request.status in ("approved", "running", "done", "failed", "unknown")
+
+        def teardown(self):
+            events = listing.list_events(signoff.db, LOCAL, request_id=self.id, limit=1000).items
+            allowed = events[0]["data"]["verdict"]["effect"] == "allow"  # which leaves no event "approved"
+            names = [event["event"].replace("released", "approved") for event in events]
+            path = ["pending", *["approved"] * allowed, *(name for name in names if name not in _NO_STATUS)]
+            assert set(pairwise(path)) <= STEPS and path[-1] == self.request.status
+            taken.update(pairwise(path))
+
+    quick = settings(
+        max_examples=120,
+        stateful_step_count=16,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(seed(3)(Life), settings=quick)
+    assert {status for step in taken for status in step} == set(get_args(Status))
+    assert audit.verify(signoff.db).problem is None
+
+
+def test_no_step_approves_a_request_that_lacks_its_approvals_or_reopens_one_that_has_ended():
+    signoff = Signoff()
+    pending, done = opened(signoff), opened(signoff)
+    signoff.ledger.decide(LOCAL, [Answer(done.id, True)], "test", claim="a")
+    signoff.ledger.report(done.id, "a", Outcome("finish"))
+    tries = [
+        (pending, {"status": "approved"}),
+        *product([done], [{"status": "running"}, {"result": "other"}]),
+    ]
+    for request, change in tries:
+        with pytest.raises(Conflict):
+            signoff.ledger.change(request.id, lambda stored, change=change: stored.but(**change))

@@ -1,0 +1,24 @@
+"""For the tests that build and install a distribution."""
+
+import shutil
+import subprocess
+
+from tests.harness.basics import ROOT
+
+
+def run(*command, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def snapshot(folder):
+    """A git repository of the working tree, so that changes not yet committed are tested too."""
+    for name in ("src", "library"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
+    for step in (("init",), ("add", "."), ("commit", "-m", "Snapshot")):
+        run(*git, *step, cwd=folder)
+    return folder
