@@ -1,5 +1,6 @@
 """The agent: model -> one task per tool call -> model."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, NotRequired
 
@@ -10,6 +11,7 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import get_runtime
+from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Send
 from typing_extensions import TypedDict  # on 3.11, pydantic gives Studio no schema for typing's own
 
@@ -18,7 +20,7 @@ from agent.models import Model, endpoint
 from agent.offline import examples_for
 from agent.steps import Step
 from agent.tools import configured_tools, refuse_clashes
-from agent.turns import add_in_order
+from agent.turns import add_in_order, ends_directly
 from signoff import Signoff, entry, gated
 from signoff.langgraph.history import unanswered_calls
 
@@ -50,6 +52,7 @@ def build_graph(
     tools: Sequence[BaseTool | Callable[..., Any]] | None = None,
     checkpointer: Checkpointer = None,
     *,
+    store: BaseStore | None = None,
     signoff: Signoff | None = None,
 ) -> CompiledStateGraph[State, Context, Conversation, Conversation]:
     """The compiled agent. The model and the tools default to the settings; every tool passes the policy."""
@@ -59,6 +62,8 @@ def build_graph(
     held = [gated(tool, signoff=signoff) for tool in chosen]
     refuse_clashes(held)
     chat = Model(model, held, settings)
+    if chat.warning:
+        logging.getLogger(__name__).warning(chat.warning)
     if model is None and endpoint(settings) is None:
         signoff.chat_examples = examples_for([tool.name for tool in held])
 
@@ -70,10 +75,14 @@ def build_graph(
         context = context_of(state)
         return {"messages": await chat.areply(state["messages"], Context(**context)), "context": context}
 
+    def after_tools(state: State) -> Literal["model", "__end__"]:
+        direct = {tool.name for tool in held if tool.return_direct}
+        return "__end__" if ends_directly(state["messages"], direct) else "model"
+
     graph = StateGraph(State, Context, input_schema=Conversation, output_schema=Conversation)
     graph.add_node("model", Step(call_model, acall_model))
     graph.add_node("tools", ToolNode(held))
     graph.add_conditional_edges(START, Step(route), ["model", "tools", END])
     graph.add_conditional_edges("model", Step(route), ["model", "tools", END])
-    graph.add_edge("tools", "model")
-    return graph.compile(checkpointer, name="agent")
+    graph.add_conditional_edges("tools", Step(after_tools), ["model", END])
+    return graph.compile(checkpointer, store=store, name="agent")

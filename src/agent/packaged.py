@@ -30,7 +30,7 @@ def model_in_use(settings: Settings) -> str:
 
     if where := endpoint(settings):
         return f"{where.model} at {without_secrets(where.url)}"
-    return "the offline model, a rule-based stand-in (set OPENAI_API_KEY or OPENAI_BASE_URL for a real one)"
+    return "the offline model, a rule-based stand-in (set OPENAI_API_KEY or SIGNOFF_PROVIDER for a real one)"
 
 
 def checks(settings: Settings, tools: list["BaseTool"]) -> dict[str, Callable[[], Results]]:
@@ -42,14 +42,17 @@ def _model(settings: Settings, tools: list["BaseTool"]) -> Results:
 
     from agent.context import Context
     from agent.models import Model, endpoint
+    from agent.models.failures import RETRY
 
     if endpoint(settings):
         # With the tools bound, since some endpoints refuse them. A call in the reply is not run.
         model = Model(None, tools, settings)
+        if model.warning:
+            yield "warning", model.warning
         try:
             model.reply([HumanMessage("Reply with the word OK.")], Context())
         except SignoffError as error:
-            raise SetupError(str(error).removesuffix(" Run the thread again to retry.")) from None
+            raise SetupError(str(error).removesuffix(RETRY)) from None
     yield "ok", model_in_use(settings)
 
 

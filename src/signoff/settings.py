@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import AliasChoices, Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from signoff.errors import SetupError
@@ -20,13 +20,24 @@ class Settings(BaseSettings):
         frozen=True,
     )
 
+    provider: Literal["openai", "anthropic", "google", "deepseek", "openrouter"] | None = None
+    openai_api: Literal["responses", "chat"] | None = None
     openai_api_key: SecretStr | None = Field(default=None, validation_alias="OPENAI_API_KEY")
     openai_base_url: str | None = Field(default=None, validation_alias="OPENAI_BASE_URL")
     openrouter_api_key: SecretStr | None = Field(default=None, validation_alias="OPENROUTER_API_KEY")
     openrouter_base_url: str | None = Field(default=None, validation_alias="OPENROUTER_BASE_URL")
     openrouter_model: str | None = Field(default=None, validation_alias="OPENROUTER_MODEL")
+    anthropic_api_key: SecretStr | None = Field(default=None, validation_alias="ANTHROPIC_API_KEY")
+    anthropic_base_url: str | None = Field(default=None, validation_alias="ANTHROPIC_BASE_URL")
+    google_api_key: SecretStr | None = Field(
+        default=None, validation_alias=AliasChoices("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    )
+    google_base_url: str | None = Field(default=None, validation_alias="GOOGLE_BASE_URL")
+    deepseek_api_key: SecretStr | None = Field(default=None, validation_alias="DEEPSEEK_API_KEY")
+    deepseek_base_url: str | None = Field(default=None, validation_alias="DEEPSEEK_BASE_URL")
     model: str | None = None
     model_timeout: float = Field(default=60, gt=0)
+    max_input: int | None = Field(default=None, ge=1000)
 
     data_dir: Path = Path(".signoff")
     database_url: SecretStr | None = None
@@ -59,10 +70,10 @@ class Settings(BaseSettings):
         trimmed = {key: value.strip() if isinstance(value, str) else value for key, value in values.items()}
         return {key: value for key, value in trimmed.items() if value != ""}
 
-    @field_validator("auth", mode="before")
+    @field_validator("auth", "provider", "openai_api", mode="before")
     @classmethod
-    def _any_case(cls, value: str) -> str:
-        return value.lower()
+    def _any_case(cls, value: str | None) -> str | None:
+        return value and value.lower()
 
     @field_validator("data_dir", "policy", "mcp_config")
     @classmethod

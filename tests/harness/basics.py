@@ -13,7 +13,7 @@ OFFLINE = {
     "LANGGRAPH_NO_VERSION_CHECK": "true",
     "LANGSMITH_TRACING": "false",
 }
-SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_")
+SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "DEEPSEEK_")
 
 
 def until(probe, timeout=60, what=None):

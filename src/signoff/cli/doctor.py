@@ -152,7 +152,7 @@ class _Examination:
     def _secrets(self) -> list[str]:
         values = [value.get_secret_value() for _, value in self._settings if isinstance(value, SecretStr)]
         found = {word for value in values for word in value.split()}
-        for url in (*found, self._settings.openai_base_url, self._settings.openrouter_base_url):
+        for url in (*found, *(value for name, value in self._settings if name.endswith("_base_url"))):
             with suppress(ValueError):
                 if password := urlsplit(url or "").password:
                     found |= {password, unquote(password)}
