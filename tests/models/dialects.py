@@ -101,18 +101,17 @@ class OpenRouter(Chat):
 
     def proof(self, message):
         details = message.get("reasoning_details") or [{}]
-        signed = {**self.detail, "text": "Let me think.", "signature": details[0].get("signature")}
-        demand(details in ([{}], [signed]), "Invalid `signature` in `thinking` block")
-        return details[0].get("signature")
-
-    @property
-    def detail(self):
-        return {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}
+        proof = details[0].get("signature")
+        intact = self.reasoning(proof)[0]["reasoning_details"]
+        demand(details in ([{}], intact), "The sequence of reasoning blocks was modified")
+        return proof
 
     def reasoning(self, proof):
-        pieces = [{"text": "Let me "}, {"text": "think."}, {"signature": proof}]
-        whole = {**self.detail, "text": "Let me think.", "signature": proof}
-        return {"reasoning_details": [whole]}, [{"reasoning_details": [self.detail | p]} for p in pieces], {}
+        text = {"type": "reasoning.text", "format": "google-gemini-v1", "index": 0}
+        sealed = {**text, "type": "reasoning.encrypted", "data": "sealed"}
+        pieces = [text | {"text": "Let me "}, text | {"text": "think."}, text | {"signature": proof}, sealed]
+        whole = [{**text, "text": "Let me think.", "signature": proof}, sealed]
+        return {"reasoning_details": whole}, [{"reasoning_details": [piece]} for piece in pieces], {}
 
 
 class GeminiChat(Chat):

@@ -2,12 +2,13 @@
 
 import base64
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from agent.models.trimming import fit, tokens
@@ -22,10 +23,10 @@ FETCH = Reply([("fetch", "{}")])
 
 
 def returning(content, artifact=None):
-    @tool(response_format="content_and_artifact")
-    def fetch():
+    @tool
+    def fetch(call_id: Annotated[str, InjectedToolCallId]):
         """Fetch something."""
-        return content, artifact
+        return ToolMessage(content, artifact=artifact, tool_call_id=call_id, name="fetch")
 
     return fetch
 
@@ -34,19 +35,24 @@ def data(kind, mime, raw):
     return {"type": kind, "mime_type": mime, "base64": base64.b64encode(raw).decode()}
 
 
-def test_every_kind_of_block_is_sent_in_a_form_that_the_provider_takes(provider):
+@pytest.mark.parametrize("sound", ["audio", "file"])
+def test_every_kind_of_block_is_sent_in_a_form_that_the_provider_takes(provider, sound):
     blocks = [
         {"type": "text", "text": "The first part.", "id": "lc_1"},
         {"type": "text", "text": ""},
         {"type": "image", "mime_type": "image/png", "base64": PNG, "id": "lc_2"},
         data("image", "image/svg+xml", b"<svg/>"),
         {"type": "image", "url": "file:///chart.png"},
-        data("audio", "audio/wav", b"RIFF"),
-        data("video", "video/mp4", b"film"),
+        data(sound, "audio/wav", b"RIFF"),
+        data("file", "video/mp4", b"film"),
         data("file", "application/pdf", b"%PDF-1.4"),
         data("file", "application/zip", b"PK"),
         data("file", "text/csv; charset=utf-8", "城市,人口".encode()),
-        {"type": "text-plain", "mime_type": "text/plain", "text": "A plain file."},
+        {
+            "type": "text-plain" if sound == "audio" else "file",
+            "mime_type": "text/plain",
+            "text": "A plain file.",
+        },
         {"type": "json", "json": {"total": 4711}},
     ]
     provider.script = [FETCH]
@@ -57,7 +63,8 @@ def test_every_kind_of_block_is_sent_in_a_form_that_the_provider_takes(provider)
     for words in ("The first part.", "城市,人口", "A plain file.", "4711", "application/zip", "chart.png"):
         assert words in provider.last
     assert (PNG in provider.last) == isinstance(provider.dialect, Responses | Anthropic | Google)
-    assert chat.messages[2].content == blocks
+    assert ("UklGRg==" in provider.last) == isinstance(provider.dialect, Google)
+    assert PNG in str(chat.messages[2].content)
 
 
 def test_an_image_that_the_provider_refuses_does_not_break_the_thread(serve):
@@ -68,6 +75,15 @@ def test_an_image_that_the_provider_refuses_does_not_break_the_thread(serve):
     chat.resume(APPROVE)
     assert (provider.refused, chat.messages[-1].text) == (["Could not process image"], "All done.")
     assert "cannot be shown: image, image/png" in provider.last
+
+
+def test_reasoning_that_the_provider_no_longer_takes_does_not_break_the_thread(serve):
+    provider, chat = serve("anthropic"), Chat(tools=[])
+    chat.say()
+    provider.script = [400]
+    chat.say()
+    assert chat.messages[-1].text == "All done." and "All done." in provider.last
+    assert ["signature" in str(request) for request in provider.seen] == [False, True, False]
 
 
 @pytest.mark.parametrize("limit", ["4000", None])

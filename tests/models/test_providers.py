@@ -47,12 +47,19 @@ def test_reasoning_goes_back_across_a_pause_and_a_restart(serve, setup, run):
     assert [bool(s.get("stream")) or "stream" in s["path"] for s in provider.seen] == [run.streams] * 4
 
 
-@pytest.mark.parametrize("setup", PROVIDERS[1:])
-def test_on_the_server_reasoning_survives_a_kill(serve, setup, tmp_path):
-    provider = serve(setup)
+async def test_reasoning_goes_back_in_an_async_stream(provider):
+    provider.script = [PAY]
+    chat = Chat(tools=[payments()[1]])
+    for value in (GO, Command(resume=APPROVE)):
+        [_ async for _ in chat.graph.astream(value, chat.config, stream_mode="messages")]
+    assert (provider.refused, chat.messages[-1].text) == ([], "All done.")
+
+
+def test_on_the_server_reasoning_survives_a_kill(serve, tmp_path):
+    provider = serve("openrouter")
     provider.script = [Reply([("publish_post", '{"title": "A", "content": "B"}')])]
     with Server(tmp_path / "server", **provider.settings) as server:
-        thread, [pending] = server.client().ask("Publish.", context={"model": "gpt-5.5"})
+        thread, [pending] = server.client().ask("Publish.", context={"model": "vendor/other"})
         client = server.restart().client()
         client.decide(pending["value"]["request_id"], APPROVE).raise_for_status()
         client.answer(thread)
@@ -60,14 +67,17 @@ def test_on_the_server_reasoning_survives_a_kill(serve, setup, tmp_path):
     assert (provider.refused, len(provider.seen)) == ([], 2)
 
 
-def test_a_thread_goes_on_with_another_provider(serve):
+@pytest.mark.filterwarnings("ignore:`stream_events")
+@pytest.mark.parametrize("events", [False, True])
+def test_a_thread_goes_on_with_another_provider(serve, events):
+    """The server's event stream stores replies in LangChain's own blocks, not the provider's."""
     chat = Chat(tools=[payments()[1]])
     for setup in [*PROVIDERS, *reversed(PROVIDERS[:-1])]:
         provider = serve(setup)
         provider.script = [PAY]
         chat.reload()
-        chat.say()
-        chat.resume(APPROVE)
+        for value in (GO, Command(resume=APPROVE)):
+            list(chat.graph.stream_events(value, chat.config, version="v3") if events else chat.run(value))
         assert (setup, provider.refused, chat.messages[-1].text) == (setup, [], "All done.")
 
 

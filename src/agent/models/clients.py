@@ -51,8 +51,10 @@ def _connect(where: Endpoint, model: str, timeout: float) -> BaseChatModel:
         case "google":
             from langchain_google_genai import ChatGoogleGenerativeAI
 
-            # This package counts the first attempt among its retries.
-            return ChatGoogleGenerativeAI(**common, timeout=timeout, max_retries=ATTEMPTS, vertexai=False)
+            # This package counts the first attempt among its retries, and has a temperature of its own.
+            return ChatGoogleGenerativeAI(
+                **common, timeout=timeout, max_retries=ATTEMPTS, temperature=None, vertexai=False
+            )
         case "deepseek":
             from langchain_deepseek import ChatDeepSeek
 
@@ -64,18 +66,9 @@ def _connect(where: Endpoint, model: str, timeout: float) -> BaseChatModel:
 
             return DeepSeek(**common, **limits, stream_chunk_timeout=timeout)
         case "openrouter":
-            from langchain_openrouter import ChatOpenRouter
-            from openrouter import OpenRouter
-            from openrouter.utils import BackoffStrategy, RetryConfig
+            from agent.models.openrouter import Chat, client
 
-            # The package's own client would go on retrying for five minutes.
-            client = OpenRouter(
-                api_key=key.get_secret_value(),
-                server_url=where.url,
-                timeout_ms=round(timeout * 1000),
-                retry_config=RetryConfig("backoff", BackoffStrategy(500, 2000, 2, 2000), True),
-            )
-            return ChatOpenRouter(**common, client=client)
+            return Chat(**common, client=client(where.url, key, timeout))
 
 
 def bind(chat: BaseChatModel, tools: Sequence[BaseTool], where: Endpoint | None) -> Runnable[Any, Any]:

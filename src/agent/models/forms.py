@@ -5,12 +5,16 @@ import json
 import re
 from collections.abc import Collection, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 
+from agent.models.details import joined
 from agent.models.endpoints import Endpoint
 from agent.turns import with_calls
+
+Extra = Literal["media", "reasoning"]
+EXTRAS: tuple[Extra, ...] = ("media", "reasoning")  # in the order in which they are given up
 
 _LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # with every provider
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
@@ -25,41 +29,62 @@ def legal_name(name: str) -> str:
     return f"{stem}_{sha256(name.encode(errors='replace')).hexdigest()[:8]}"
 
 
-def accepted(history: Sequence[AnyMessage], where: Endpoint | None, *, plain: bool) -> list[AnyMessage]:
-    """`where` is None for the caller's own model. `plain` leaves only text and calls."""
+def accepted(
+    history: Sequence[AnyMessage], where: Endpoint | None, without: Collection[Extra]
+) -> list[AnyMessage]:
+    """`where` is None for the caller's own model, which gets all content until it refuses some."""
     sent: list[AnyMessage] = []
     for message in history:
         if isinstance(message, ToolMessage):
             changes: dict[str, Any] = {"name": message.name and legal_name(message.name)}
-            if plain or where:
-                changes["content"] = _result(message, where.media if where and not plain else ())
+            if "media" in without:
+                changes["content"] = _result(message, ())
+            elif where:
+                changes["content"] = _result(message, where.media)
             sent.append(message.model_copy(update=changes))
         elif not isinstance(message, AIMessage):
             sent.append(message)
-        elif message.text or message.tool_calls or not (where or plain):  # an empty reply is refused
-            sent.append(_reply(message, where, plain))
+        elif message.text or message.tool_calls or not (where or without):  # an empty reply is refused
+            sent.append(_reply(message, where, "reasoning" in without))
     return sent
 
 
-def _reply(message: AIMessage, where: Endpoint | None, plain: bool) -> AIMessage:
-    writer = message.response_metadata.get("model_provider")
-    if plain or (where and writer != _WRITERS.get(where.api, where.api)):
+def _reply(message: AIMessage, where: Endpoint | None, bare: bool) -> AIMessage:
+    content, extras, metadata = message.content, joined(message.additional_kwargs), message.response_metadata
+    if bare or (where and metadata.get("model_provider") != _WRITERS.get(where.api, where.api)):
         # Reasoning means something only to the provider that wrote it.
-        message = message.model_copy(update={"content": str(message.text), "additional_kwargs": {}})
+        content, extras = str(message.text), {}
     elif where and where.api == "chat":  # the Responses API may have written it
-        message = message.model_copy(update={"content": str(message.text)})
+        content = str(message.text)
+    if isinstance(content, str):  # this mark would have it read as a list of blocks
+        metadata = {key: value for key, value in metadata.items() if key != "output_version"}
+    changes = {"content": content, "additional_kwargs": extras, "response_metadata": metadata}
     renamed: list[ToolCall] = [{**call, "name": legal_name(call["name"])} for call in message.tool_calls]
-    return with_calls(message, [(call["id"], call) for call in renamed])
+    return with_calls(message.model_copy(update=changes), [(call["id"], call) for call in renamed])
 
 
 def _result(message: ToolMessage, media: Collection[str]) -> str | list[Any]:
     if isinstance(message.content, str):
-        return message.content or "(no output)"
+        if not (written := _written_blocks(message.content)):
+            return message.content or "(no output)"
+        message = message.model_copy(update={"content": written})
     blocks = [_block(dict(block), media) for block in message.content_blocks]
     blocks = [block for block in blocks if block.get("text") != ""]
     if all(block["type"] == "text" for block in blocks):
         return "\n".join(block["text"] for block in blocks) or "(no output)"
     return blocks
+
+
+def _written_blocks(text: str) -> list[Any] | None:
+    """`ToolNode` writes all of a result's blocks as one JSON string if one of them is audio or video."""
+    if not text.startswith('[{"') or '"base64": ' not in text:
+        return None
+    try:
+        blocks = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    kinds = [block.get("type") if isinstance(block, dict) else None for block in blocks]
+    return blocks if all(kinds) and ("audio" in kinds or "video" in kinds) else None
 
 
 def _block(block: dict[str, Any], media: Collection[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from agent.context import SYSTEM_PROMPT, Context
 from agent.models import clients, failures
 from agent.models.endpoints import endpoint
-from agent.models.forms import accepted, legal_name
+from agent.models.forms import EXTRAS, Extra, accepted, legal_name
 from agent.models.listener import Listener
 from agent.models.trimming import fit, tokens
 from agent.offline import OfflineModel
@@ -40,8 +40,8 @@ _TRIMMED = (
 class _Attempt:
     chat: Runnable[Any, AIMessage]
     room: int  # tokens, for the conversation
-    plain: bool = False
-    refusal: Exception | None = None  # the one that made it plain
+    without: tuple[Extra, ...] = ()
+    refusal: Exception | None = None  # the first, which has the true cause
 
 
 class Model:
@@ -105,7 +105,7 @@ class Model:
         prompt = context.system_prompt or SYSTEM_PROMPT
         if self._offline:
             return [SystemMessage(prompt), *history]
-        messages = accepted(history, self._endpoint, plain=attempt.plain)
+        messages = accepted(history, self._endpoint, attempt.without)
         messages, trimmed = fit(messages, attempt.room - tokens(prompt + _TRIMMED))
         return [SystemMessage(prompt + _TRIMMED if trimmed else prompt), *messages]
 
@@ -130,11 +130,13 @@ class Model:
             if tokens(self._input(history, context, attempt)[1:]) < tokens(sent[1:]):
                 logger.warning("The model's context is full, so it gets less. Lower SIGNOFF_MAX_INPUT.")
                 return None
-        if kind in ("too long", "refused") and not attempt.plain:
-            attempt.plain, attempt.refusal = True, error
-            if _substance(self._input(history, context, attempt)) != _substance(sent):
-                logger.warning("The model refused the conversation, so it gets only its text and calls.")
-                return None
+        if kind in ("too long", "refused"):
+            for extra in EXTRAS[len(attempt.without) :]:
+                attempt.without += (extra,)
+                if _substance(self._input(history, context, attempt)) != _substance(sent):
+                    logger.warning("The model refused the conversation, so it is sent without its %s.", extra)
+                    attempt.refusal = attempt.refusal or error
+                    return None
         if kind == "refused":
             error = attempt.refusal or error
         if self._endpoint is None:

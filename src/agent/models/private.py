@@ -11,6 +11,8 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from langchain_openai.chat_models.base import BaseChatOpenAI
 
+from agent.models.details import keep_apart
+
 Json = dict[str, Any]
 
 
@@ -25,8 +27,8 @@ class SendsReasoning(BaseChatOpenAI):
             kept = message.additional_kwargs
             if self.always_reasons or "reasoning_content" in kept:
                 sent["reasoning_content"] = kept.get("reasoning_content") or ""
-            if pieces := kept.get("reasoning_pieces"):
-                sent["reasoning_details"] = _joined([piece["detail"] for piece in pieces])
+            if details := kept.get("reasoning_details"):
+                sent["reasoning_details"] = details
             for call, extra in zip(sent.get("tool_calls", ()), kept.get("call_extras", ()), strict=False):
                 call.update(extra)
         return payload
@@ -52,26 +54,14 @@ class ChatCompatible(SendsReasoning, ChatOpenAI):
 
 
 def _keep(received: Json, message: BaseMessage) -> None:
-    """LangChain adds up a stream's chunks: it joins strings, and lists whose items have no `index`."""
+    """LangChain adds up a stream's chunks by joining these strings and lists."""
     kept = message.additional_kwargs
     if received.get("reasoning_content") is not None:
         kept["reasoning_content"] = received["reasoning_content"]
     if details := received.get("reasoning_details"):
-        kept["reasoning_pieces"] = [{"detail": detail} for detail in details]
+        kept["reasoning_details"] = details
+        keep_apart(kept)
     # By position, since a call's id may be missing, and is then replaced.
     calls = [call for call in received.get("tool_calls") or () if (call.get("function") or {}).get("name")]
     if calls:
         kept["call_extras"] = [{k: v for k, v in call.items() if k == "extra_content"} for call in calls]
-
-
-def _joined(pieces: list[Json]) -> list[Json]:
-    """A stream sends one detail's text in pieces, and its signature holds only for the whole."""
-    details: list[Json] = []
-    for piece in pieces:
-        field = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
-        if field and details and all(details[-1].get(k) == piece.get(k) for k in ("type", "index")):
-            text = (details[-1].get(field) or "") + (piece.get(field) or "")
-            details[-1] |= {key: value for key, value in piece.items() if value} | {field: text}
-        else:
-            details.append(dict(piece))
-    return details

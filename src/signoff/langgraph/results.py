@@ -15,6 +15,7 @@ from signoff.core.request import Request
 from signoff.errors import OutcomeUnknown, Unavailable
 
 _RESULT_CHARS = 20_000  # of a result, in the inbox and on the audit trail
+_ATTACHED = 10  # times the limit on text: one screenshot can be a million characters
 _SERIALIZER = JsonPlusSerializer()
 _HAND_OFF = "hand-off:"  # marks a stored output that was raised, not returned
 _PAUSED_INSIDE = (
@@ -75,6 +76,9 @@ def within(output: Any, limit: int) -> Any:
     match output:
         case str():
             return cut(output)
+        case ToolMessage() if (size := _attached(output)) > limit * _ATTACHED:
+            note = f"[Its attachments, of {size:,} bytes, are too large to keep (SIGNOFF_MAX_RESULT).]"
+            return output.model_copy(update={"content": f"{cut(output.text)}\n\n{note}", "artifact": None})
         case ToolMessage() if len(output.text) > limit:
             blocks = [] if isinstance(output.content, str) else output.content
             others = [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
@@ -86,6 +90,14 @@ def within(output: Any, limit: int) -> Any:
         case [ToolMessage() | Command(), *_]:
             return [within(item, limit) for item in output]
     return output
+
+
+def _attached(message: ToolMessage) -> int:
+    """The stored size of what a result holds besides text: images, files and its artifact."""
+    content = [] if isinstance(message.content, str) else message.content
+    blocks = [block for block in content if isinstance(block, dict) and block.get("type") != "text"]
+    stored = _dump([blocks, message.artifact])
+    return len(stored[1]) * 3 // 4 if stored else 0
 
 
 def reply(name: str, call_id: str | None, text: str, *, ok: bool = False) -> ToolMessage | str:
