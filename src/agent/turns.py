@@ -44,7 +44,7 @@ def out_of_turns(messages: Sequence[AnyMessage]) -> bool:
 
 def ends_directly(messages: Sequence[AnyMessage], direct: Collection[str]) -> bool:
     """Whether the last step called only `return_direct` tools, and the user has not written since."""
-    last = next(message for message in reversed(messages) if not isinstance(message, ToolMessage))
+    last = next((message for message in reversed(messages) if not isinstance(message, ToolMessage)), None)
     calls = last.tool_calls if isinstance(last, AIMessage) else []
     return bool(calls) and all(call["name"] in direct for call in calls)
 

@@ -190,6 +190,7 @@ def test_the_settings_choose_the_api(monkeypatch, settings, chosen):
 def test_a_provider_needs_its_key_and_its_extra_and_the_released_settings_need_none(serve, monkeypatch):
     for package in ("anthropic", "google_genai", "deepseek", "openrouter"):
         monkeypatch.setitem(sys.modules, f"langchain_{package}", None)
+    monkeypatch.delitem(sys.modules, "agent.models.openrouter", raising=False)
     for setup in PROVIDERS[2:]:
         serve(setup)
         with pytest.raises(SetupError, match=rf"pip install 'signoff\[{setup}\]'"):

@@ -61,8 +61,8 @@ class Endpoint:
 
 def endpoint(settings: Settings) -> Endpoint | None:
     """With no SIGNOFF_PROVIDER, OpenAI's settings win over OpenRouter's. With neither, there is none."""
-    implied = (name for name in ("openai", "openrouter") if any(_given(settings, name)))
-    provider = settings.provider or next(implied, None)
+    names: list[str] = [settings.provider] if settings.provider else ["openai", "openrouter"]
+    provider = next((name for name in names if any(_given(settings, name))), settings.provider)
     if provider is None:
         return None
     (key, url), (usual_url, usual_model) = _given(settings, provider), _DEFAULTS[provider]
