@@ -1,4 +1,6 @@
-"""Reviewers race while the server is killed again and again. An SMTP server witnesses every effect.
+"""Reviewers race while the server is killed, stopped and started twice, and some tools hang.
+
+An SMTP server witnesses every effect.
 
     python -m benchmarks.chaos [--requests 1000] [--kills 20] [--seed 1] [--database sqlite|postgres]
 
@@ -20,12 +22,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--requests", type=int, default=1000)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--stops", type=int, default=5, help="by SIGTERM")
+    parser.add_argument("--second-starts", type=int, default=3, help="of another server on the same data")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--users", type=int, default=8, help="conversations at a time")
     parser.add_argument("--database", choices=["sqlite", "postgres"], default="sqlite")
     options = vars(parser.parse_args())
-    if min(options["requests"], options["users"]) < 1 or options["kills"] < 0:
-        parser.error("--requests and --users must be 1 or more, and --kills 0 or more")
+    troubles = (options[name] for name in ("kills", "stops", "second_starts"))
+    if min(options["requests"], options["users"]) < 1 or min(troubles) < 0:
+        parser.error("--requests and --users must be 1 or more, and the other counts 0 or more")
     folder, settings = Path(tempfile.mkdtemp(prefix="signoff-chaos-")), {}
     with ExitStack() as stack:
         if options.pop("database") == "postgres":

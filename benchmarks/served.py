@@ -20,15 +20,14 @@ def checkpointer():
 """
 
 
-def serving(folder: Path, *names: str) -> Server:
-    """With only the stock graph, the server has none of Signoff: just a SQLite checkpointer."""
-    server = Server(folder, PYTHONPATH=ROOT)
-    lines = ["from benchmarks import peer", *(f"{name} = peer.{GRAPHS[name]}()" for name in names)]
-    (folder / "graphs.py").write_text("\n".join(lines))
-    if "signoff" not in names:
+def serving(folder: Path, name: str, **settings: Any) -> Server:
+    """The stock graph's server has none of Signoff: just a SQLite checkpointer."""
+    server = Server(folder, PYTHONPATH=ROOT, **settings)
+    (folder / "graphs.py").write_text(f"from benchmarks import peer\ngraph = peer.{GRAPHS[name]}()")
+    if name == "stock":
         (folder / "saver.py").write_text(STOCK_CHECKPOINTER)
         server.config = {"dependencies": ["."], "checkpointer": {"path": "./saver.py:checkpointer"}}
-    server.config["graphs"] = {name: f"./graphs.py:{name}" for name in names}
+    server.config["graphs"] = {name: "./graphs.py:graph"}
     return server
 
 
@@ -43,14 +42,19 @@ def run(sdk: Any, thread: str, graph: str, **how: Any) -> tuple[float, float, An
     return time.perf_counter() - start, parts[0][0] - created[0], [update for _, update in parts]
 
 
-def cycles(rounds: int) -> None:
+def cycles(title: str, rounds: int, **settings: Any) -> None:
     pause = random.Random(7)
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in GRAPHS}
-    with scratch() as folder, serving(folder, *GRAPHS) as server:
-        sdk = server.client().sdk
+    with (
+        scratch() as folder,
+        serving(folder / "signoff", "signoff", **settings) as ours,
+        serving(folder / "stock", "stock") as stock,
+    ):
+        sdks = {"signoff": ours.client().sdk, "stock": stock.client().sdk}
         for number in range(-1, rounds):
             offset = pause.uniform(0, 0.5)  # the queue is polled twice a second, so start at any phase of it
             for name in sorted(GRAPHS, reverse=number % 2 == 1):
+                sdk = sdks[name]
                 thread = sdk.threads.create()["thread_id"]
                 time.sleep(offset)
                 asking, queued, paused = run(
@@ -61,14 +65,14 @@ def cycles(rounds: int) -> None:
                 assert "Done." in str(done)
                 if number >= 0:
                     times[name].append((1000 * (asking + resuming), 1000 * (queued + queued_again)))
-    report("Served cycle", "ms", **{name: median(all for all, _ in times[name]) for name in times})
+    report(title, "ms", **{name: median(all for all, _ in times[name]) for name in times})
     report(
-        "Served cycle: in the queue",
+        f"{title}: in the queue",
         "ms",
         **{name: median(wait for _, wait in times[name]) for name in times},
     )
     report(
-        "Served cycle: the rest",
+        f"{title}: the rest",
         "ms",
         **{name: median(a - wait for a, wait in times[name]) for name in times},
     )
@@ -93,7 +97,9 @@ def footprint(name: str, threads: int) -> tuple[float, float]:
 
 
 def main(scale: float = 1) -> None:
-    cycles(max(1, int(20 * scale)))
+    rounds = max(1, int(20 * scale))
+    cycles("Served cycle", rounds)
+    cycles("Queue not woken", rounds, SIGNOFF_WAKE_QUEUE="false")
 
 
 def memory(scale: float = 1) -> None:

@@ -58,9 +58,12 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         def change_the_policy(self, policy):
             signoff.policy = Policy.model_validate(policy)
 
+        @rule(person=PEOPLE)
+        def approve(self, person):
+            self.decide(person, "approve")
+
         @rule(
-            person=PEOPLE,
-            answer=st.sampled_from(["approve", "approve", "reject", {"type": "respond", "message": "x"}]),
+            person=PEOPLE, answer=st.sampled_from([{"type": "respond", "message": "x"}, "reject", "approve"])
         )
         def decide(self, person, answer):
             with suppress(Conflict):
@@ -74,6 +77,11 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         @rule(token=TOKENS, step=st.sampled_from(["finish", "fail", "lose_track"]))
         def report(self, token, step):
             ledger.report(self.id, token, Outcome(step))
+
+        @rule(step=st.sampled_from(["finish", "fail", "lose_track"]))
+        def run(self, step):
+            self.claim("a")
+            self.report("a", step)
 
         @rule(span=st.sampled_from([timedelta(minutes=1)] * 4 + [timedelta(days=8)]))
         def let_time_pass(self, span):

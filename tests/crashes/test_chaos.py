@@ -4,12 +4,13 @@ from tests.harness.chaos import on_dev_server
 from tests.harness.chaos_record import ORIGINAL, Attempt, Call, Mail, faults_of
 
 
-def test_racing_reviewers_and_random_kills_break_no_promise(database, tmp_path):
-    report = on_dev_server(tmp_path / "server", {**database, "SIGNOFF_LEASE": 4}, requests=60, kills=2)
+def test_racing_reviewers_kills_stops_second_starts_and_hung_tools_break_no_promise(database, tmp_path):
+    settings = {**database, "SIGNOFF_LEASE": 4}
+    report = on_dev_server(tmp_path / "server", settings, requests=60, kills=1, stops=1, second_starts=1)
 
     assert report.passed, report
-    assert (report.decisions, report.kills) == (60, 2)
-    assert report.mails > 0
+    assert report.decisions == 60
+    assert report.mails > report.unknown_sent >= report.hung > 0
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from random import Random
 from typing import Any, TypeVar
@@ -29,7 +29,7 @@ class Deployment:
 
     requesters: Sequence[Client]  # one person with the role reviewer: a client for each server process
     reviewers: Sequence[Client]  # anyone with that role, at any of the processes
-    crash: Callable[[Random], object]  # SIGKILL one process, and return when it serves again
+    crash: Callable[[Random], object]  # upset one process, and return when it serves again
 
 
 class Conversation:
@@ -183,10 +183,28 @@ def _tally(
     report.faults["unapproved"] += mails  # mails that no call accounts for
 
 
-def on_dev_server(folder: Path, settings: dict[str, Any], **size: Any) -> Report:
-    with Witness() as witness, Server(folder, POLICY, **witness.settings, **settings) as server:
-        deployment = Deployment([server.client()], [server.client()], lambda _: server.restart())
-        return run(deployment, witness, **size)
+def on_dev_server(
+    folder: Path, settings: dict[str, Any], *, kills: int, stops: int, second_starts: int, **size: Any
+) -> Report:
+    settings = {"SIGNOFF_TOOL_TIMEOUT": 5, **settings}
+    with Witness(hang_every=25) as witness, Server(folder, POLICY, **witness.settings, **settings) as server:
+
+        def stop() -> None:
+            server.stop()
+            server.start()
+
+        def start_another() -> None:
+            second = Server(folder, POLICY, **witness.settings, **settings)
+            assert f"process {server.process.pid}" in second.refusal()
+
+        troubles = [server.restart] * kills + [stop] * stops + [start_another] * second_starts
+        deployment = Deployment(
+            [server.client()],
+            [server.client()],
+            lambda random: troubles.pop(random.randrange(len(troubles)))(),
+        )
+        report = run(deployment, witness, kills=len(troubles), **size)
+    return replace(report, kills=kills, stops=stops, second_starts=second_starts, hung=witness.hung)
 
 
 def on_cluster(cluster: Any, witness: Witness, requests: int, kills: int, seed: int = 1) -> Report:

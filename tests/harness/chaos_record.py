@@ -1,5 +1,6 @@
 """What the reviewers and the mail server saw during a chaos run, and which promises that breaks."""
 
+import asyncio
 import statistics
 import time
 from collections import defaultdict
@@ -23,9 +24,13 @@ class Mail:
 
 
 class Witness:
-    """An SMTP server that outlives every kill. Give `settings` to the servers under test."""
+    """An SMTP server that outlives every kill. Give `settings` to the servers under test.
 
-    def __init__(self) -> None:
+    With `hang_every`, it takes every so many mails and then never answers, so that the tool hangs.
+    """
+
+    def __init__(self, hang_every: int = 0) -> None:
+        self.hang_every, self.hung = hang_every, 0
         self.mails: dict[str, list[Mail]] = defaultdict(list)  # by subject
         port = free_port()
         self.settings = {"SIGNOFF_SMTP_URL": f"smtp://127.0.0.1:{port}"}
@@ -34,6 +39,9 @@ class Witness:
     async def handle_DATA(self, server: Any, session: Any, envelope: Any) -> str:
         message = message_from_bytes(envelope.content, policy=policy.default)
         self.mails[str(message["Subject"])].append(Mail(message.get_content().strip(), time.monotonic()))
+        if self.hang_every and len(self.mails) % self.hang_every == 0:
+            self.hung += 1
+            await asyncio.Event().wait()
         return "250 OK"
 
     def __enter__(self) -> Self:
@@ -93,6 +101,9 @@ class Report:
     decisions: int = 0  # that the ledger holds
     attempts: int = 0
     mails: int = 0
+    hung: int = 0
+    stops: int = 0  # by SIGTERM; `kills` counts the others
+    second_starts: int = 0
     unknown: int = 0
     unknown_sent: int = 0
     latencies: list[float] = field(default_factory=list)  # decision to mail, with no kill in between
@@ -105,7 +116,8 @@ class Report:
     def __str__(self) -> str:
         lines = [
             f"{self.requests} requests, {self.attempts} decisions sent, {self.decisions} won, "
-            f"{self.mails} mails, {self.kills} kills, {self.seconds:.0f} s",
+            f"{self.mails} mails, {self.seconds:.0f} s",
+            f"{self.kills} kills, {self.stops} stops, {self.second_starts} second starts, {self.hung} hangs",
             ", ".join(f"{len(subjects)} {fault}" for fault, subjects in self.faults.items()),
             f"{self.unknown} ended unknown, of which {self.unknown_sent} had reached the mail server",
             f"{self.decisions / self.seconds:.1f} decisions a second, downtime included",
