@@ -2,6 +2,7 @@
 
 import shlex
 
+from agent.offline import OfflineModel
 from signoff.tools.mcp_config import read_config
 from tests.harness import APPROVE, Server
 from tests.own_tools.notes import lines
@@ -40,6 +41,19 @@ def test_guide_leads_from_a_tool_to_two_approvals(tmp_path):
 
 def test_guide_gates_a_tool_in_another_graph():
     exec("\n".join(blocks("your-tools.md", "python")[1:]), {"__name__": "guide"})
+
+
+def test_the_projects_guide_builds_an_agent_and_its_test_passes(signoff):
+    exec("\n".join(blocks("your-project.md", "python")), names := {"__name__": "guide"})
+    assert "tools" in names["build"](OfflineModel()).nodes
+    names["test_a_refund_needs_finance"](signoff)
+
+
+def test_the_projects_guide_has_a_table_that_passes(tmp_path):
+    (tmp_path / "tools.py").write_text(blocks("your-project.md", "python")[0])
+    (tmp_path / "cases.toml").write_text(*blocks("your-project.md", "toml"))
+    tested = Server(tmp_path, SIGNOFF_TOOLS="tools.py").cli("policy", "test", "cases.toml")
+    assert (tested.returncode, tested.stdout.strip()) == (0, "1 case passed."), tested.stderr
 
 
 def test_sample_mcp_file_is_read(tmp_path, monkeypatch):
