@@ -1,9 +1,11 @@
 """Each subset of the three lines is safe, or is refused with the missing line named."""
 
+import shutil
+
 import pytest
 
 from tests.harness import APPROVE
-from tests.library.project import effects, refund, serve
+from tests.library.project import effects, held, refund, serve
 
 APP, PROTECT, AUTH = "signoff.server.app:app", "protect(auth)", "signoff.server.auth:auth"
 
@@ -43,3 +45,13 @@ def test_a_tool_that_is_not_gated_runs_as_before(tmp_path, without):
     with serve(tmp_path, without=without) as server:
         assert server.client("ann-key", "support").ask(refund("o-1"))[1] == []
         assert [ran["user"] for ran in effects(server, "o-1")] == ["Ann"]
+
+
+def test_a_thread_that_the_dev_servers_own_checkpointer_lost_ends_its_request_with_that_cause(tmp_path):
+    with serve(tmp_path) as server:
+        _, id = held(server.client("ann-key", "support"), refund("o-1"))
+        server.kill()
+        shutil.rmtree(tmp_path / ".langgraph_api")  # as if it had not saved yet
+        server.start()
+        assert "checkpointer lost it" in server.client("rita-key").reaches(id, "cancelled")["result"]
+        assert effects(server, "o-1") == []

@@ -16,7 +16,7 @@ from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Requ
 from signoff.core.tools import Tool, Toolbox
 from signoff.core.transitions import call_off, move
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
-from signoff.ledger import audit, neighbours, run_settings, store
+from signoff.ledger import audit, events, neighbours, run_settings, store
 from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
 from signoff.ledger.store import Change
@@ -151,7 +151,7 @@ class Ledger:
                     old = _visible(store.load(connection, current.request_id), person)
                     before = (change := Change(old, old)).step(execution.advance(old, at))
                     new = review.decide(before, person, decision, at, via, edited)
-                    change.step(new, Event("decided", person.name, _decision_details(before, new)))
+                    change.step(new, events.decided(before, new))
                     self._check_and_claim(connection, change, new, Reading(), claim, at)
                     self._save(connection, change, at, wake_in)
                     decided.append(change.new)
@@ -252,7 +252,7 @@ class Ledger:
         people = self.roster.present(connection, review.approvers(old))
         new = recheck.refresh(old, reading, verdict, people, at)
         told = new.review.changes != old.review.changes or new.call != old.call
-        change.step(new, *([Event("changed", "system", _change_details(old, new))] if told else []))
+        change.step(new, *([events.changed(old, new)] if told else []))
         if (
             new.status == "pending"
             and (ran := neighbours.ran_lately(connection, new, at)) != new.review.ran_before
@@ -333,26 +333,3 @@ def _visible(request: Request | None, person: Person) -> Request:
     if request is None or not review.may_see(request, person):
         raise NotFound(_NOT_YOURS)
     return request
-
-
-def _dropped(old: Request, new: Request) -> list[str]:
-    return [name for name in review.approvers(old) if name not in review.approvers(new)]
-
-
-def _as_shown(request: Request) -> Args:
-    return {"facts": request.call.facts, "rules": [verdict.rule for verdict in request.review.verdicts]}
-
-
-def _decision_details(old: Request, new: Request) -> Args:
-    vote = new.review.votes[-1]
-    details = vote.model_dump(mode="json", include={"type", "revision", "via", "message"})
-    details |= {"args": new.call.args, "confirming": new.review.confirming}
-    if vote.type == "edit":
-        details |= {**_as_shown(new), "dropped": [name for name in _dropped(old, new) if name != vote.by]}
-    return details
-
-
-def _change_details(old: Request, new: Request) -> Args:
-    changes = [change for change in new.review.changes if change not in old.review.changes]
-    details = {"revision": new.review.revision, "args": new.call.args, "dropped": _dropped(old, new)}
-    return {"why": " ".join(changes or new.review.changes[-1:]), **details, **_as_shown(new)}
