@@ -41,12 +41,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
     if thread is None or state is None or (remade and state.checkpoint_id is None):
         if remade:
             await api.delete(wakeup.id)
-        lost = remade and not await asyncio.to_thread(signoff.wakeups.was_deleted, wakeup.id, 0)
-        reason = (
-            "its thread was deleted, or the server's checkpointer lost it"
-            if lost
-            else "its thread was deleted"
-        )
+        reason = "its thread was deleted" + (", or the server's checkpointer lost it" if remade else "")
         for request in waiting:
             await asyncio.to_thread(ledger.cancel, request.id, reason)
         # A call that is running may still come back as approved, and is then ended too.

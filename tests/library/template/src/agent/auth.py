@@ -26,7 +26,9 @@ async def own_org(ctx, value):
     """An organization shares its threads."""
     org = {"org": getattr(ctx.user, "org", "studio")}
     if ctx.action in ("create", "create_run"):
-        value.setdefault("metadata", {}).update(org)
+        if value.get("metadata") is None:
+            value["metadata"] = {}
+        value["metadata"].update(org)
     return org
 
 
