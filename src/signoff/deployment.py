@@ -47,4 +47,6 @@ class Signoff:
 
     def judge(self, call: Call, requester: str) -> Verdict:
         alone = self.people.is_operator(requester)
-        return self.policy.judge(call.name, call.policy_args, requester, call.hints, self_approval=alone)
+        return self.policy.judge(
+            call.name, call.policy_args, requester, call.hints, sent=call.sent, self_approval=alone
+        )

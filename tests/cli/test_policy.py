@@ -61,7 +61,10 @@ def test_a_bad_policy_is_refused_with_the_file_and_the_cause(signoff, text, word
         (refunds("args.amount > 100", "args.amount>=1000"), "never be reached"),
         (refunds("args.amount <= 5", "args.reason == 'x' && args.amount < 5"), "never be reached"),
         (refunds("args.reason.contains('x')", "args.reason.contains( 'x' )"), "never be reached"),
+        (refunds("args.amount > 100", "(1e3 < args.amount) && size(args.reason) > 1"), "never be reached"),
+        (refunds("args.amount > 9 || args.reason == 'x'", 'args.reason == "x" // again'), "never be reached"),
         (refunds("false"), "never true"),
+        (refunds("args['amout'] > 1 // has(args.amout)"), "args.amout, which is no argument"),
         (refunds("args.amout > 1"), "args.amout, which is no argument of refund_order"),
         (rule("*", expires_after="1h", escalate_after="60m", escalate_to=["boss"]), "never escalates"),
         (rule("*", escalate_after="8d", escalate_to=["boss"]), "never escalates"),
@@ -82,6 +85,8 @@ def test_a_rule_that_cannot_work_gets_a_warning(signoff, text, words):
         refunds("args.amount > 100", "args.amount < 1000"),
         refunds("args.amount > 100", "args.amount > 200 && true || args.reason == 'x'"),
         refunds("args.reason == 'a b'", "args.reason == 'ab'", "args.reason == 'args.other'"),
+        refunds("args.amount > 1 // args.other", "args.reason == '''it's args.other'''"),
+        refunds("[{'a': 1}].all(args, args.a == 1)"),
         rule("lookup_user") + rule("lookup_*"),
         rule("*", when="has(args.amount) && args.amount > 1"),
     ],
@@ -110,6 +115,24 @@ def test_explain_refuses_a_call_that_it_cannot_judge(signoff):
     refused(signoff("policy", "explain", "refund_order", "amount=lots"), "amount:")
     refused(signoff("policy", "explain", "refund_order", "amout=1"), "unknown argument")
     refused(signoff("policy", "explain", "refund_order", "order_id=o-1"), "Give amount")
+
+
+def test_explain_and_replay_know_an_omitted_argument_from_a_given_one(signoff, monkeypatch):
+    Path("mine.py").write_text(
+        "from langchain_core.tools import tool\n@tool\n"
+        "def invite(to: str, cc: str | None = None):\n    'Invite.'\n"
+    )
+    monkeypatch.setenv("SIGNOFF_TOOLS", "mine.py")
+    file = draft(rule("invite", when="has(args.cc)", effect="allow"))
+    graph = build_graph(checkpointer=InMemorySaver())
+    for call, effect in [("invite to=ann", "ask"), ("invite to=ann cc=bo", "allow")]:
+        explained = signoff("policy", "explain", *call.split(), "--policy", file, "--json")
+        assert json.loads(explained.stdout)["effect"] == effect
+        config = {"configurable": {"thread_id": effect}}
+        graph.invoke({"messages": [("user", call)]}, config)
+        graph.invoke(Command(resume=edit("invite", cc="cy")), config)
+    found = json.loads(signoff("policy", "replay", file, "--json").stdout)
+    assert (found["calls"], found["saved"]) == (2, 1)
 
 
 def test_replay_counts_reviews_and_names_each_rejection_that_would_be_lost(database, signoff):

@@ -85,7 +85,7 @@ def _judge(
     args, missing = read_call(tools[name], given)
     hints = (tools[name].metadata or {}).get("hints", {})
     requester = requester if project.login == "project" else requester.lower()
-    verdict = policy.judge(name, args, requester, hints, self_approval=project.login == "local")
+    verdict = policy.judge(name, args, requester, hints, sent=given, self_approval=project.login == "local")
     if missing and FAILED_TO_EVALUATE in verdict.rule:
         raise Invalid(f"Give {', '.join(missing)} too: {verdict.rule}.")
     return verdict, args, missing

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import and_, select
 
-from signoff.core.request import Args, Request, Verdict
+from signoff.core.request import Args, Call, Request, Verdict, same
 from signoff.ledger.database import Database
 from signoff.ledger.tables import audit, requests
 from signoff.policy.rules import Policy
@@ -61,6 +61,7 @@ def replay(draft: Policy, db: Database) -> Replay:
                 first["policy_args"],
                 request.requester,
                 first["hints"],
+                sent=_first_sent(request.call, first["policy_args"]),
                 self_approval=False,
             )
             found.calls += 1
@@ -84,6 +85,11 @@ def replay(draft: Policy, db: Database) -> Replay:
                 (found.rejected if vote.type == "reject" else found.amended).append(call)
     found.changes = [Change(*key, calls) for key, calls in changes.most_common()]
     return found
+
+
+def _first_sent(call: Call, first: Args) -> Args:
+    """The trail does not say what was omitted. An argument that an edit has filled in counts as omitted."""
+    return {key: value for key, value in call.sent.items() if same(first.get(key), call.policy_args.get(key))}
 
 
 def _treatment(request: Request, verdict: Verdict) -> str:

@@ -2,11 +2,9 @@
 
 import re
 from fnmatch import fnmatchcase
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import cel
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -19,6 +17,7 @@ from pydantic import (
 )
 
 from signoff.core.request import DECISIONS, Args, DecisionType, Effect, Risk, Verdict
+from signoff.policy.conditions import condition
 from signoff.policy.files import Tidy, read_toml, tidy
 
 SAMPLES = Path(__file__).with_name("samples.toml")
@@ -37,7 +36,6 @@ def _seconds(value: Any) -> float:
 
 Name = Annotated[str, Field(pattern=r"^[^\s,]+$"), Tidy]
 Duration = Annotated[float, BeforeValidator(_seconds)]
-_compile = cache(cel.compile)
 
 
 class Rule(BaseModel):
@@ -60,24 +58,7 @@ class Rule(BaseModel):
     @field_validator("when")
     @classmethod
     def _compiles(cls, when: str) -> str:
-        try:
-            names = set(_compile(when.strip()).variables())
-        except ValueError as error:
-            # The parser's own text has three lines for each character that it stumbles on.
-            found = re.search(
-                r"<input>:(\d+:\d+): (?:Syntax error: )?(.*?)(?: expecting .*)?$", str(error), re.M
-            )
-            cause = f"{found[2]} (at {found[1]})" if found else str(error).partition("\n")[0]
-            raise ValueError(f"{when[:200]!r} is not valid CEL: {cause}") from None
-        bound = set(re.findall(r"\.\s*(?:all|exists|exists_one|map|filter)\s*\(\s*(\w+)", when))
-        types = {"int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type"}
-        unknown = {name for name in names - bound - types if name.isidentifier()} - {
-            "args",
-            "requester",
-            "hints",
-        }
-        if unknown:
-            raise ValueError(f"unknown name {', '.join(sorted(unknown))}; use args, requester or hints")
+        condition(when.strip())
         return when.strip()
 
     @model_validator(mode="after")
@@ -107,19 +88,23 @@ class Policy(BaseModel):
         rule = self.rules[position]
         return f"rule {position + 1} ({rule.tool}{f' when {rule.when}' if rule.when else ''})"
 
-    def judge(self, tool: str, args: Args, requester: str, hints: Args, *, self_approval: bool) -> Verdict:
-        """The first matching rule's verdict. `self_approval` is the default for rules that leave it out."""
+    def judge(
+        self, tool: str, args: Args, requester: str, hints: Args, *, sent: Args, self_approval: bool
+    ) -> Verdict:
+        """The first matching rule's verdict.
+
+        `args` has the tool's defaults, and `sent` only what the caller gave. `self_approval` is the default
+        for rules that leave it out.
+        """
+        hints = _NO_HINTS | hints
         defaults: Args = {"expires_after": self.expires_after, "self_approval": self_approval}
         for position, rule in enumerate(self.rules):
             if not rule.covers(tool):
                 continue
             try:
-                context = {"args": args, "requester": requester, "hints": _NO_HINTS | hints}
-                matches = rule.when is None or _compile(rule.when).execute(context)
-                if not isinstance(matches, bool):
-                    raise TypeError("it is neither true nor false")
+                matches = rule.when is None or condition(rule.when).holds(args, sent, requester, hints)
             except Exception as error:
-                cause = f"{type(error).__name__}: {str(error)[:200]}"
+                cause = str(error)[:200]
                 return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
             if matches:
                 terms = rule.model_dump(exclude={"tool", "when"}, exclude_none=True)

@@ -1,0 +1,146 @@
+"""A rule's `when`: checked when the policy loads, and evaluated on a call."""
+
+import math
+import operator
+import re
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+from cel_expr_python import cel
+from cel_expr_python.ext import ext_strings
+from google.protobuf.wrappers_pb2 import StringValue
+
+from signoff.core.request import Args
+from signoff.policy import syntax
+
+_MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
+_VARIABLES = {"args": _MAP, "requester": cel.Type.STRING, "hints": _MAP}
+_ARITHMETIC = {"_+_": operator.add, "_-_": operator.sub, "_*_": operator.mul, "_/_": operator.truediv}
+_COMPLAINT = re.compile(r"ERROR: <input>:(-?\d+:-?\d+): (?:Syntax error: )?(.*?)(?: expecting .*)?$", re.M)
+# The checker wants both sides to have one type. These work all the same.
+_TOO_STRICT = re.compile(
+    r"'(_==_|_!=_|_\?_:_)' applied|'@in' applied to '\(\w+, (list|map)"
+    r"|_' applied to '\((u?int|double), (u?int|double)\)'"
+)
+
+
+def _mixed_arithmetic() -> list[cel.FunctionDecl]:
+    """CEL has no `1.5 * 2`. In JSON, the caller and not the rule decides whether a number is whole."""
+    whole, double = cel.Type.INT, cel.Type.DOUBLE
+    mixed = [[whole, double], [double, whole]]
+    functions: list[Any] = [(name, function, mixed) for name, function in _ARITHMETIC.items()]
+    return [
+        cel.FunctionDecl(
+            name, [cel.Overload(f"{name}{n}", double, pair, impl=function) for n, pair in enumerate(pairs)]
+        )
+        for name, function, pairs in [*functions, ("_%_", math.fmod, [*mixed, [double, double]])]
+    ]
+
+
+# Two, since the checker takes no new overloads for an operator.
+_CHECKER = cel.NewEnv(variables=_VARIABLES, extensions=[ext_strings.ExtStrings()])
+_RUNTIME = cel.NewEnv(extensions=[ext_strings.ExtStrings()], functions=_mixed_arithmetic())
+
+
+class Condition:
+    def __init__(self, text: str) -> None:
+        """Raises `ValueError` for one that could never be evaluated."""
+        try:
+            parsed = _CHECKER.compile(text, disable_check=True).serialize()
+        except RuntimeError as error:
+            found = _COMPLAINT.search(str(error))
+            cause = f"{found[2]} (at {found[1]})" if found else str(error).partition("\n")[0]
+            raise ValueError(f"{text[:200]!r} is not valid CEL: {cause}") from None
+        self.root = syntax.Tree(parsed).root
+        _check(text, self.root)
+        # `args.cc == null` needs an omitted argument to be there, and `has(args.cc)` needs it to be gone.
+        # So each test for presence reads a copy of `args` of its own, which lacks the name if it was omitted.
+        tree = syntax.Tree(parsed)
+        self._copies: dict[str, set[str]] = {}
+        for node, loops in syntax.walk(tree.root):
+            if tested := syntax.field_tested(node):
+                variable = syntax.root(tested[0], loops).ident
+                if variable.name == "args":
+                    variable.name = f"@args{len(self._copies)}"
+                if variable.name.startswith("@args"):
+                    self._copies.setdefault(variable.name, set()).add(tested[1])
+        self._program = _RUNTIME.deserialize(tree.serialize())
+
+    def holds(self, args: Args, sent: Args, requester: str, hints: Args) -> bool:
+        """`args` has the tool's defaults, and `sent` has not. Raises if it cannot be evaluated."""
+        copies = {name: _without_omitted(args, sent, fields) for name, fields in self._copies.items()}
+        result = self._program.eval(
+            data=_for_cel({"args": args, "requester": requester, "hints": hints, **copies})
+        )
+        if result.type() == cel.Type.ERROR:
+            raise ValueError(_cause(result))
+        if result.type() != cel.Type.BOOL:
+            raise ValueError("it is neither true nor false")
+        return bool(result.value())
+
+
+condition = cache(Condition)
+
+
+def _check(text: str, root: syntax.Expr) -> None:
+    calls = [node for node, _ in syntax.walk(root) if node.HasField("call")]
+    try:
+        result = _CHECKER.compile(text).return_type()
+    except RuntimeError as error:
+        unknown = re.findall(r"undeclared reference to '([^']+)'", str(error))
+        if functions := sorted({node.call.function for node in calls}.intersection(unknown)):
+            raise ValueError(
+                f"unknown function {', '.join(functions)}, or the wrong arguments for it"
+            ) from None
+        if unknown:
+            raise ValueError(f"unknown name {', '.join(unknown)}; use args, requester or hints") from None
+        for place, cause in _COMPLAINT.findall(str(error)):
+            if not _TOO_STRICT.search(cause):
+                raise ValueError(f"{text[:200]!r} mixes types: {cause} (at {place})") from None
+    else:
+        if result not in (cel.Type.BOOL, cel.Type.DYN):
+            raise ValueError(f"{text[:200]!r} is neither true nor false")
+    for node in calls:
+        pattern = syntax.constant(syntax.operands(node)[-1]) if node.call.function == "matches" else None
+        if isinstance(pattern, str):
+            tried = _CHECKER.compile("''.matches(requester)").eval(data={"requester": pattern})
+            if tried.type() == cel.Type.ERROR:
+                raise ValueError(f"{_cause(tried)}. CEL takes RE2's syntax")
+
+
+def _cause(error: cel.Value) -> str:
+    return str(error.value()).partition(": ")[2]  # after a code, such as NOT_FOUND
+
+
+def _without_omitted(value: Any, sent: Any, names: Collection[str]) -> Any:
+    """Only an empty default goes. Any other counts, or a caller could dodge a rule by leaving it out."""
+    match value, sent:
+        case dict(), dict():
+            return {
+                key: _without_omitted(item, sent.get(key, {}), names)
+                for key, item in value.items()
+                if key in sent or key not in names or item not in (None, "", [], {})
+            }
+        case list(), list() if len(value) == len(sent):
+            return [_without_omitted(item, given, names) for item, given in zip(value, sent, strict=True)]
+    return value
+
+
+def _for_cel(value: Any) -> Any:
+    match value:
+        case dict():
+            return {_for_cel_key(key): _for_cel(item) for key, item in value.items()}
+        case list():
+            return [_for_cel(item) for item in value]
+        case str() if "\0" in value:  # the library would cut a plain string there
+            return StringValue(value=value)
+        case int() if not -(2**63) <= value < 2**63:
+            return float(value)
+    return value
+
+
+def _for_cel_key(key: str) -> str:
+    if "\0" in key:
+        raise ValueError("the name of an argument holds a NUL character")
+    return key
