@@ -3,12 +3,17 @@
 import ssl
 from contextlib import contextmanager
 from email import message_from_bytes, policy
+from email.header import decode_header, make_header
+from email.utils import getaddresses
 
 import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
+from agent.tools.mail import send_email
 from tests.harness import APPROVE, edit, free_port
 from tests.inprocess import Chat
 from tests.scripted import call
@@ -18,9 +23,10 @@ MAIL = {"to": "ada@example.com", "subject": "你好, Chloé", "body": "第一行
 
 class Mailbox:
     def __init__(self, then="250 OK"):
-        self.then, self.mails, self.logins = then, [], []
+        self.then, self.mails, self.logins, self.envelope = then, [], [], None
 
     async def handle_DATA(self, server, session, envelope):
+        self.envelope = envelope
         if not self.then.startswith("5"):
             self.mails.append(
                 (envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default))
@@ -98,6 +104,60 @@ def test_a_password_travels_under_tls(smtp, tls, scheme, option):
     with smtp(Mailbox(), f"{scheme}://me:p%40ss@127.0.0.1", **{option: tls}) as mailbox:
         send()
     assert (mailbox.logins, len(mailbox.mails)) == ([(b"p@ss", True)], 1)
+
+
+LETTERS = st.characters(exclude_categories=("Cc", "Cs", "Zl", "Zp"), exclude_characters="?")
+WORDS = st.sampled_from(
+    [" ", "  ", "für", "–", "退款", "Geduld", "x" * 80, ",", ".", "(a)", "a:b;", "=", "_", "\\"]
+)
+PROSE = st.lists(WORDS | st.text(LETTERS, max_size=5), max_size=12).map("".join)
+NAMES = PROSE.map(lambda text: " ".join(text.translate(dict.fromkeys(b'<>"')).split())[:100].strip())
+FOLDED = (
+    "Überweisung für Bestellung xxxxx bestätigt – vielen Dank für Ihre Geduld während der Prüfung Ihrer "
+    "Rückerstattung"
+)
+
+
+def test_any_subject_and_sender_arrive_as_approved(smtp, monkeypatch, policy):
+    policy('default = "allow"')
+
+    @settings(max_examples=60, deadline=None, derandomize=True, database=None)
+    @given(PROSE, NAMES)
+    @example(FOLDED, "Acme, Inc.")
+    @example("x" * 998, "Müller & Söhne, Köln")
+    @example(" =?utf-8?q?a\tb ", "")
+    def check(subject, name):
+        monkeypatch.setenv("SIGNOFF_MAIL_FROM", f"{name} <a@example.com>")
+        Chat([call("send_email", **{**MAIL, "subject": subject})], tools=[send_email]).say()
+        assert mailbox.mails.pop()[1]["Subject"] == subject
+        [(shown, address)] = getaddresses([message_from_bytes(mailbox.envelope.content)["From"]])
+        assert str(make_header(decode_header(shown))) == name
+        assert address == mailbox.envelope.mail_from == "a@example.com"
+
+    with smtp(Mailbox()) as mailbox:
+        check()
+
+
+@pytest.mark.parametrize(
+    ("sender", "name", "address"),
+    [
+        ('"Acme, Inc." <a@example.com>', "Acme, Inc.", "a@example.com"),
+        ("=?utf-8?q?K=C3=B6ln?= <a@localhost>", "Köln", "a@localhost"),
+        ("客服 <客服@example.com>", "客服", "客服@example.com"),
+    ],
+)
+def test_a_sender_may_be_written_as_in_a_header(smtp, monkeypatch, sender, name, address):
+    monkeypatch.setenv("SIGNOFF_MAIL_FROM", sender)
+    with smtp(Mailbox()) as mailbox:
+        send()
+    [found] = mailbox.mails[0][1]["From"].addresses
+    assert (found.display_name, mailbox.envelope.mail_from) == (name, address)
+
+
+@pytest.mark.parametrize("sender", ["a@example.com, b@example.com", "A <a@example.com>, B <b@example.com>"])
+def test_two_senders_are_refused_by_name(monkeypatch, sender):
+    monkeypatch.setenv("SIGNOFF_MAIL_FROM", sender)
+    assert "SIGNOFF_MAIL_FROM must be one sender" in send()[1].result
 
 
 def test_a_password_never_travels_without_tls(smtp):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from email.utils import parseaddr
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -54,13 +53,13 @@ def _model(settings: Settings, tools: list["BaseTool"]) -> Results:
 
 
 def _mail(settings: Settings) -> Results:
-    from agent.tools.mail import check_address, connect
+    from agent.tools.mail import check_address, connect, read_sender
 
     async def log_in(url: str) -> None:
         (await connect(url)).close()
 
     try:
-        check_address(parseaddr(settings.mail_from)[1])
+        check_address(read_sender(settings.mail_from)[1])
     except ValueError as error:
         yield "warning", f"SIGNOFF_MAIL_FROM may be refused: {error}"
     if url := settings.smtp_url:

@@ -4,8 +4,9 @@ import re
 import ssl
 from contextlib import suppress
 from email import policy
+from email.header import Header
 from email.message import EmailMessage
-from email.utils import formatdate, parseaddr
+from email.utils import formataddr, formatdate, getaddresses
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import unquote, urlsplit
@@ -16,7 +17,7 @@ from langchain_core.tools import tool
 from pydantic import AfterValidator, Field
 
 from signoff import current_call, entry, gated
-from signoff.errors import OutcomeUnknown
+from signoff.errors import OutcomeUnknown, SetupError
 
 SMTP_TIMEOUT = 60
 _ENCODED_WORD = re.compile(r"=\?[^?]*\?[bq]\?.*\?=", re.IGNORECASE)
@@ -36,6 +37,25 @@ def check_address(text: str) -> str:
     ).normalized
 
 
+def read_sender(text: str) -> tuple[str, str]:
+    """The name and the address. People leave out the quotes that a name with a comma needs."""
+    if typed := re.fullmatch(r'([^"<>][^<>]*)<([^<>\s,]+)>', text):
+        found = [(typed[1].strip(), typed[2])]
+    else:
+        found = getaddresses([text])
+    if len(found) != 1 or not found[0][1] or len(text.splitlines()) > 1:
+        raise SetupError("SIGNOFF_MAIL_FROM must be one sender, such as Acme, Inc. <help@example.com>.")
+    return found[0]
+
+
+def _subject_header(subject: str) -> str:
+    """Python's own folding loses or adds spaces. In encoded words, every space is part of the text."""
+    plain = subject.isascii() and subject.isprintable() and subject == subject.strip() and "=?" not in subject
+    return (
+        subject if plain and len(subject) < 900 else Header(subject, "utf-8", header_name="Subject").encode()
+    )
+
+
 @gated(summary="Send “{subject}” to {to}")
 @tool
 def send_email(
@@ -46,17 +66,20 @@ def send_email(
     """Send a plain-text email to one address."""
     settings, request_id = entry.current().settings, current_call().request_id
     address = validate_email(to, check_deliverability=False, test_environment=True)
-    message = EmailMessage(policy.SMTP.clone(cte_type="7bit", utf8=address.ascii_email is None))
-    message["From"] = settings.mail_from
-    message["To"] = address.ascii_email or to
-    message["Subject"] = subject
+    (name, sender), recipient = read_sender(settings.mail_from), address.ascii_email or to
+    utf8 = not (sender + recipient).isascii()
+    message = EmailMessage(policy.SMTP.clone(cte_type="7bit", utf8=utf8, refold_source="none"))
+    # `formataddr` quotes or encodes the name, but takes only an ASCII address.
+    message.set_raw("From", f"{formataddr((name, '')).removesuffix('<>')}<{sender}>" if name else sender)
+    message.set_raw("To", recipient)
+    message.set_raw("Subject", _subject_header(subject))
     message["Date"] = formatdate(localtime=True)
     message["Message-ID"] = f"<{request_id}@signoff>"
     message.set_content(body)
     if settings.smtp_url is None:
         _save(message, settings.data_dir / "outbox" / f"{request_id}.eml")
         return f"Sent “{subject}” to {to}. It is in the outbox as {request_id}.eml."
-    asyncio.run(_deliver(message, settings.smtp_url.get_secret_value()))
+    asyncio.run(_deliver(message, sender, recipient, settings.smtp_url.get_secret_value()))
     return f"Sent “{subject}” to {to}."
 
 
@@ -92,10 +115,9 @@ async def connect(url: str) -> aiosmtplib.SMTP:
     return client
 
 
-async def _deliver(message: EmailMessage, url: str) -> None:
+async def _deliver(message: EmailMessage, sender: str, recipient: str, url: str) -> None:
     client = await connect(url)
     try:
-        sender, recipient = parseaddr(message["From"])[1], str(message["To"])
         encoding = "ascii" if (sender + recipient).isascii() else "utf-8"
         await client.mail(sender, options=["SMTPUTF8"] if encoding == "utf-8" else [], encoding=encoding)
         await client.rcpt(recipient, encoding=encoding)
