@@ -282,7 +282,7 @@ def test_a_rotation_or_removal_holds_from_the_next_request(team):
     assert not any(team.ann.token.encode() in file.read_bytes() for file in files)
 
 
-def test_notices_wait_for_a_receiver_that_is_down_and_carry_no_arguments(team):
+def test_notices_wait_for_a_receiver_that_is_down_unless_out_of_date_and_carry_no_arguments(team):
     received = []
 
     class Receiver(BaseHTTPRequestHandler):
@@ -309,10 +309,7 @@ def test_notices_wait_for_a_receiver_that_is_down_and_carry_no_arguments(team):
     with ThreadingHTTPServer(("127.0.0.1", team.hook), Receiver) as receiver:
         threading.Thread(target=receiver.serve_forever, daemon=True).start()
         team.server.advance(300)  # past the back-off
-        until(lambda: len(ours()) == 3)
+        until(lambda: not team.server.query("SELECT 1 FROM signoff_notices"))
         receiver.shutdown()
-    headlines = ("Approval needed", "Escalated", "Expired")
-    assert sorted(notice["title"] for notice in ours()) == [
-        f"{h}: publish_post (low risk)" for h in headlines
-    ]
+    assert [notice["title"] for notice in ours()] == ["Expired: publish_post (low risk)"]
     assert "secret" not in json.dumps(received) and "hunter2" not in team.server.log.read_text()

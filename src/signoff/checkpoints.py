@@ -9,8 +9,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from signoff import entry
+from signoff.ledger.database import connection_options
 
-_SETUP_LOCK = 0x434B5054  # "CKPT"
+_TRY_SETUP_LOCK = f"SELECT pg_try_advisory_xact_lock({0x434B5054})"  # "CKPT"
 _KEY = "thread_id, checkpoint_ns, checkpoint_id"
 
 
@@ -57,10 +58,11 @@ async def _postgres(url: str) -> AsyncIterator[BaseCheckpointSaver[Any]]:
             async with pool.connection() as connection:
                 await connection.execute(both, [list(map(str, run_ids))])
 
+    options = connection_options(url)
     pool = AsyncConnectionPool(
         url,
         connection_class=AsyncConnection[DictRow],
-        kwargs={"autocommit": True, "row_factory": dict_row},
+        kwargs={**options, "autocommit": True, "row_factory": dict_row},
         min_size=1,
         max_size=4,
         timeout=10,
@@ -69,11 +71,11 @@ async def _postgres(url: str) -> AsyncIterator[BaseCheckpointSaver[Any]]:
         open=False,
     )
     async with pool:
-        async with await AsyncConnection.connect(url, autocommit=True) as lock:
+        # A transaction's lock, since a pooler would leave a session's with whoever gets that session next.
+        async with await AsyncConnection.connect(url, **options) as lock:
             # Polled: setup() builds indexes concurrently, which would deadlock with a waiting statement.
-            while await (await lock.execute(f"SELECT pg_try_advisory_lock({_SETUP_LOCK})")).fetchone() != (
-                True,
-            ):
+            while await (await lock.execute(_TRY_SETUP_LOCK)).fetchone() != (True,):
+                await lock.rollback()
                 await asyncio.sleep(0.1)
             saver = Saver(pool)
             await saver.setup()

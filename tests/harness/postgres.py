@@ -2,14 +2,16 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import psycopg
 
-from tests.harness.basics import free_port
+from tests.harness.basics import free_port, until
 
 
 def _programs():
@@ -22,16 +24,16 @@ class Postgres:
     def __init__(self):
         self.port = free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
-        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        if self._user:
-            shutil.chown(self.folder, self._user)
+        self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self.user:
+            shutil.chown(self.folder, self.user)
         self._run(
             "initdb", "--auth=trust", "--username=signoff", "--encoding=UTF8", "--no-locale", "--no-sync"
         )
 
     def _run(self, program, *arguments, check=True):
         command = [_programs() / program, "-D", self.folder / "data", *arguments]
-        subprocess.run(command, user=self._user, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
+        subprocess.run(command, user=self.user, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
 
     def start(self):
         options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300"
@@ -53,3 +55,30 @@ class Postgres:
     def __exit__(self, *error):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+@contextmanager
+def pgbouncer(postgres, mode="transaction"):
+    """A pooler in front of `postgres`. Yields a function that leads a database's URL through it."""
+    port, folder = free_port(), postgres.folder
+    # Round robin, so that one client's transactions do land on different sessions.
+    (folder / f"{port}.ini").write_text(
+        f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=signoff\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = any\npool_mode = {mode}\nserver_round_robin = 1\n"
+    )
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "PgBouncer is not installed"
+    process = subprocess.Popen([program, "--quiet", folder / f"{port}.ini"], user=postgres.user)
+
+    def listens():
+        assert process.poll() is None
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        until(listens)
+        yield lambda url: url.replace(f":{postgres.port}/", f":{port}/")
+    finally:
+        process.kill()
+        process.wait()

@@ -14,7 +14,7 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspe
 from signoff.errors import Invalid, SetupError, Unavailable
 from signoff.settings import Settings
 
-FORMAT = "0002"  # the newest migration
+FORMAT = "0003"  # the newest migration
 VERSION_TABLE = "signoff_version"
 _WRITE_LOCK = 0x5349474E  # "SIGN"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in module globals
@@ -111,11 +111,34 @@ def _sqlite(path: Path) -> Engine:
     return engine
 
 
+def connection_options(url: str) -> dict[str, Any]:
+    """What psycopg gets beside the URL, for the ledger and the checkpointer alike."""
+    options = {
+        "connect_timeout": 5,
+        "keepalives_idle": 10,
+        "tcp_user_timeout": 15_000,
+        "prepare_threshold": None,  # behind a pooler, the next transaction may get another session
+    }
+    if "," not in url.rpartition("@")[2].partition("/")[0]:
+        return options
+    # Several hosts: SQLAlchemy cannot read that form, and libpq would settle for a standby.
+    import psycopg
+
+    try:
+        parts = psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.ProgrammingError:  # its text may quote the password
+        raise ValueError from None
+    if "@" in f"{parts.get('host')}{parts.get('dbname')}":  # the rest of a password that was not encoded
+        raise ValueError
+    return {**options, "target_session_attrs": "read-write", **parts}
+
+
 def _postgres(url: str) -> Engine:
     try:
+        options = connection_options(url)
         return create_engine(
-            make_url(url).set(drivername="postgresql+psycopg"),
-            connect_args={"connect_timeout": 5, "keepalives_idle": 10, "tcp_user_timeout": 15_000},
+            make_url("postgresql://" if "host" in options else url).set(drivername="postgresql+psycopg"),
+            connect_args=options,
             isolation_level="READ COMMITTED",  # a writer must see what the lock's last holder committed
             pool_pre_ping=True,
             max_overflow=15,
@@ -126,7 +149,9 @@ def _postgres(url: str) -> Engine:
             "SIGNOFF_DATABASE_URL needs the extra postgres: pip install 'signoff[postgres]'"
         ) from None
     except (exc.ArgumentError, ValueError):
-        raise SetupError("SIGNOFF_DATABASE_URL must be postgresql://user:password@host:port/name") from None
+        raise SetupError(
+            "SIGNOFF_DATABASE_URL must be postgresql://user:password@host:port/name, percent-encoded"
+        ) from None
 
 
 def _migrate(connection: Connection) -> None:

@@ -27,7 +27,9 @@ threads = _table(
 run_settings = _table("run_settings", "request_id", "thread_id", "data", seq=BigInteger)
 servers = _table("servers", "description", seen_at=Double)
 deletions = _table("deletions", "thread_id", "owner", at=Double)
-notices = _table("notices", "target", "title", "body", "attempts", seq=BigInteger, due_at=Double)
+notices = _table(
+    "notices", "target", "title", "body", "attempts", "request_id", "status", seq=BigInteger, due_at=Double
+)
 audit = _table("audit", "at", "request_id", "event", "actor", "data", "hash", seq=BigInteger)
 accounts = _table("accounts", "name", "token_hash", roles=JSON)
 sessions = _table("sessions", "cookie_hash", "token_hash", expires_at=Double)

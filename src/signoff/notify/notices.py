@@ -10,7 +10,7 @@ from signoff.errors import SetupError
 from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
 from signoff.ledger.store import Change
-from signoff.ledger.tables import notices
+from signoff.ledger.tables import notices, requests
 from signoff.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Notices:
         self._db, self._clock = db, clock
         self._base = settings.public_url.rstrip("/")
         # The URLs hold secrets, so the queue names each by its digest.
-        self.targets = {digest(url): url for url in settings.notify_urls.get_secret_value().split()}
+        self.targets = {digest(url): url for url in _urls(settings.notify_urls.get_secret_value())}
 
     def check(self) -> None:
         for position, url in enumerate(self.targets.values(), start=1):
@@ -54,10 +54,11 @@ class Notices:
             whom = [*review.audience(request), *event.data.get("dropped", ())] or [request.requester]
             body = f"{title}\nFor: {', '.join(whom)}\n{self._base}/inbox/{request.id}"
             row = {"title": title, "body": body, "attempts": 0, "due_at": self._clock().timestamp()}
+            row |= {"request_id": request.id, "status": request.status}
             connection.execute(insert(notices), [{**row, "target": target} for target in self.targets])
 
     def send_next(self, target: str) -> bool:
-        """Send the target's oldest due notice. Returns whether one was delivered."""
+        """Send the target's oldest due notice. Returns whether one was delivered, or dropped as out of date."""
         import apprise
 
         due = select(notices).where(notices.c.target == target, notices.c.due_at <= self._clock().timestamp())
@@ -65,8 +66,11 @@ class Notices:
             notice = connection.execute(due.order_by(notices.c.due_at).limit(1)).first()
         if notice is None:
             return False
-        this = notices.c.seq == notice.seq
+        this, its_request = notices.c.seq == notice.seq, requests.c.id == notice.request_id
         with self._db.write() as connection:
+            if connection.scalar(select(requests.c.status).where(its_request)) != notice.status:
+                connection.execute(delete(notices).where(this))
+                return True
             take = update(notices).where(this, notices.c.due_at == notice.due_at)
             if not connection.execute(take.values(due_at=self._clock().timestamp() + _SENDING)).rowcount:
                 return False
@@ -84,6 +88,15 @@ class Notices:
             position = list(self.targets).index(target) + 1
             logger.warning("Entry %d of SIGNOFF_NOTIFY_URLS took no notice (attempt %d).", position, attempts)
         return sent
+
+
+def _urls(text: str) -> list[str]:
+    """Split as Apprise will split them, so that no two services share their retries."""
+    if not text:
+        return []
+    from apprise.utils.parse import parse_urls  # slow to import
+
+    return [url for word in text.split() for url in parse_urls(word.strip(",;"))]  # type: ignore[no-untyped-call]
 
 
 def _worth_telling(event: Event, change: Change) -> bool:
