@@ -9,6 +9,8 @@ import anyio
 from fastmcp import Context, FastMCP
 from fastmcp.exceptions import ToolError
 from fastmcp.server.dependencies import get_http_headers
+from fastmcp.tools import ToolResult
+from mcp.types import CallToolResult
 from pydantic import Field
 
 server = FastMCP("notes")
@@ -62,6 +64,21 @@ async def hang() -> str:
 async def elicit(ctx: Context) -> str:
     write("asked")
     return str(await ctx.elicit("Sure?", response_type=bool))
+
+
+@server.tool
+def echo(result: dict) -> ToolResult:
+    write("echoed")
+    return ToolResult.from_mcp_result(CallToolResult.model_validate(result))
+
+
+NAME = {"type": "object", "properties": {"name": {"type": "string", "pattern": r"^\p{L}+$"}}}
+
+
+@server.tool(name="names.add", output_schema=NAME)
+def add_name(who: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> dict:
+    write(who)
+    return {"name": who}
 
 
 if len(sys.argv) > 2:

@@ -84,6 +84,62 @@ def test_arguments_named_like_langchains_own_arrive_as_shown(chat, notes):
     assert lines(notes) == ["a b c"]
 
 
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def blob(mime_type, data="AAEC"):
+    return {"type": "resource", "resource": {"uri": "notes://1", "blob": data, "mimeType": mime_type}}
+
+
+def media(kind, mime_type, data="AAEC"):
+    return {"type": kind, "base64": data, "mime_type": mime_type}
+
+
+LINK = {"name": "a.png", "uri": "file:///a.png", "type": "resource_link"}
+CONTENT = [
+    (text("Hi"), text("Hi")),
+    ({"type": "image", "data": "AAEC", "mimeType": "image/png"}, media("image", "image/png")),
+    ({"type": "audio", "data": "AAEC", "mimeType": "audio/wav"}, media("file", "audio/wav")),
+    ({"type": "resource", "resource": {"uri": "notes://1", "text": "退款"}}, text("退款")),
+    (blob("text/plain; charset=latin-1", "6Q=="), text("é")),
+    (blob("application/ld+json", "e30="), text("{}")),
+    (blob("text/plain", "6Q=="), media("file", "text/plain", "6Q==")),
+    (blob("application/pdf"), media("file", "application/pdf")),
+    (blob("image/png"), media("image", "image/png")),
+    (blob(None), media("file", "application/octet-stream")),
+    (LINK, text(json.dumps(LINK, separators=(",", ":")))),
+]
+
+
+@pytest.mark.parametrize(
+    ("result", "blocks"),
+    [
+        ({"content": [sent for sent, _ in CONTENT]}, [block for _, block in CONTENT]),
+        ({"content": [CONTENT[1][0]]}, [CONTENT[1][1]]),
+        ({"content": [], "structuredContent": {"名": 1}}, [text('{"名": 1}')]),
+        ({"content": []}, [text("The tool returned nothing.")]),
+    ],
+    ids=["every type", "image", "structured", "empty"],
+)
+def test_result_of_any_content_type_is_done_and_replays_the_same(chat, notes, result, blocks):
+    talk = chat(call("echo", result=result))
+    [asked] = talk.say()
+    talk.answer(asked)
+    assert (status_of(asked), talk.results[0].content) == ("done", blocks)
+    talk.replay_tools()
+    assert (talk.results[0].content, lines(notes)) == (blocks, ["echoed"])
+
+
+def test_tool_keeps_its_dotted_name_and_its_unicode_patterns_hold(shared, chat, notes):
+    assert chat(call("names.add", who="R2")).say() == []
+    talk = chat(call("names.add", who="Zoë"))
+    [asked] = talk.say()
+    talk.answer(asked)
+    assert (asked.value["name"], status_of(asked), lines(notes)) == ("names.add", "done", ["Zoë"])
+    assert all(tool.metadata["mcp_name"] == tool.name for tool in shared[0])
+
+
 def test_hints_are_shown_with_cautious_defaults_and_allow_nothing(chat):
     asked = chat(call("whoami", "1"), call("add_note", "2", text="a"), call("hang", "3")).say()
     told = {i.value["name"]: {hint for hint, holds in i.value["hints"].items() if holds} for i in asked}
@@ -225,6 +281,6 @@ def test_clash_of_names_stops_start_up_and_the_fix_that_it_names_works(configure
             SetupError, match=r'add_note.*"disabledTools" of the MCP server one or two'
         ) as clash:
             configured_tools(configure(one=entry, two=entry))
-        names = str(clash.value).partition("named ")[2].partition(".")[0].split(", ")
+        names = str(clash.value).partition("named ")[2].partition(". ")[0].split(", ")
         tools = configured_tools(configure(one={**entry, "disabledTools": names}, two=entry))
     assert [tool.metadata["mcp_server"] for tool in tools if tool.name == "add_note"] == ["two"]

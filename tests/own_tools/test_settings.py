@@ -131,6 +131,24 @@ def test_files_of_other_clients_are_read_as_they_are(tmp_path, monkeypatch):
     assert (web.type, web.url) == ("http", "http://127.0.0.1:1/mcp")
 
 
+@pytest.mark.parametrize("folder", ["work/.vscode", "work/.cursor", "elsewhere"])
+def test_an_editors_variables_and_env_file_are_understood(tmp_path, monkeypatch, folder):
+    monkeypatch.setenv("HOME", "/home/ann")
+    workspace = tmp_path if folder == "elsewhere" else tmp_path / "work"
+    (tmp_path / folder).mkdir(parents=True)
+    (workspace / "keys.env").write_text("A=file\nB=file", encoding="utf-8-sig")
+    entry = {
+        "command": "${userHome}${/}bin${pathSeparator}run",
+        "args": ["${workspaceFolder}", "${workspaceFolderBasename}"],
+        "envFile": "${workspaceFolder}/keys.env",
+        "env": {"B": "own"},
+        "gallery": True,
+    }
+    [server] = read_config(Path(write_config(tmp_path / folder, a=entry))).values()
+    assert (server.command, server.args) == ("/home/ann/bin/run", [str(workspace), workspace.name])
+    assert server.env == {"A": "file", "B": "own"}
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -147,6 +165,8 @@ def test_files_of_other_clients_are_read_as_they_are(tmp_path, monkeypatch):
         ({"command": "x", "disabled": "true"}, "disabled must be true or false"),
         ({"command": "x", "type": "http"}, 'needs "url"'),
         ({"command": "x", "env": {"KEY": "${UNSET_HERE}"}}, "env.KEY: the variable UNSET_HERE is not set"),
+        ({"command": "x", "env": {"KEY": "${input:key}"}}, "only an editor can ask for input:key"),
+        ({"command": "x", "envFile": "gone.env"}, "envFile: No such file"),
         ({"url": f"http://me:{SECRET}"}, "url: must be an http"),
         ({"url": "http://127.0.0.1:1", "headers": {"Key": f"Bearer\u00a0{SECRET}"}}, "Key holds.*not ASCII"),
     ],

@@ -8,21 +8,22 @@ from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import httpx2
 from fastmcp import Client
 from fastmcp.client.transports import SSETransport, StdioTransport, StreamableHttpTransport
 from fastmcp.mcp_config import infer_transport_type_from_url
 from langchain.mcp import as_langchain_tool
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, ToolException
 from mcp import MCPError
-from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS, METHOD_NOT_FOUND, Tool
+from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS, METHOD_NOT_FOUND, CallToolResult, Tool
 
 from signoff.core.request import Args
 from signoff.errors import OutcomeUnknown, SignoffError
 from signoff.settings import Settings
 from signoff.tools.mcp_config import ServerConfig
+from signoff.tools.mcp_content import blocks_of
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class Connection:
 
         return self._run(adapt())
 
-    def call(self, name: str, args: Args) -> Any:
+    def call(self, name: str, args: Args) -> CallToolResult:
         return self._run(self._call(name, args))
 
     def close(self) -> None:
@@ -73,24 +74,25 @@ class Connection:
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _call(self, name: str, args: Args) -> Any:
+    async def _call(self, name: str, args: Args) -> CallToolResult:
         async with self._connected(self._timeout) as (client, listed):
-            if (tool := next((tool for tool in listed if tool.name == name), None)) is None:
+            if not any(tool.name == name for tool in listed):
                 raise SignoffError(f"The MCP server {self.name} no longer has the tool {name}.")
-            # The client has no elicitation handler, so a server cannot pause a call that was approved.
-            adapted = cast(StructuredTool, await as_langchain_tool(tool, client))
-            assert adapted.coroutine is not None
+            # By then the call has run. A result that does not fit the tool's output schema still says so.
+            client.session.validate_tool_result = _take_as_it_is  # type: ignore[method-assign]
             try:
                 async with asyncio.timeout(self._timeout):
-                    return await adapted.coroutine(**args)
+                    # The client has no elicitation handler, so a server cannot pause an approved call.
+                    result = await client.call_tool_mcp(name, args)
             except Exception as error:
-                cause = error.__cause__ if isinstance(error, ToolException) else error
-                if cause is None:  # the server ran the call, and reports a failure
-                    raise ToolException(self._config.redact(str(error))) from None
-                why = self._explain(cause, self._timeout)
-                if isinstance(cause, MCPError) and cause.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+                why = self._explain(error, self._timeout)
+                if isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
                     raise ToolException(f"The MCP server {self.name} refused the call: {why}.") from None
                 raise OutcomeUnknown(f"The MCP server {self.name} was sent the call, but {why}.") from None
+        if result.is_error:
+            said = "\n".join(block["text"] for block in blocks_of(result) if block["type"] == "text")
+            raise ToolException(self._config.redact(said) or "The tool reported an error, with no text.")
+        return result
 
     @asynccontextmanager
     async def _connected(self, wait: float) -> AsyncIterator[tuple[Client[Any], list[Tool]]]:
@@ -169,12 +171,18 @@ class McpTool(BaseTool):
             else adapted.args_schema,
             response_format="content_and_artifact",
             handle_tool_error=True,
-            metadata={"hints": hints, "mcp_server": connection.name},
+            metadata={"hints": hints, "mcp_server": connection.name, "mcp_name": adapted.name},
             connection=connection,
         )
 
-    def _run(self, /, **args: Any) -> Any:
-        return self.connection.call(self.name, args)
+    def _run(self, /, **args: Any) -> tuple[list[Args], Args | None]:
+        result = self.connection.call(self.name, args)
+        structured = result.structured_content
+        return blocks_of(result), None if structured is None else {"structured_content": structured}
+
+
+async def _take_as_it_is(name: str, result: CallToolResult) -> None:
+    pass
 
 
 async def _leave(stack: AsyncExitStack) -> None:

@@ -26,7 +26,10 @@ from pydantic import (
 from signoff.errors import SetupError
 
 # Keys of other clients that mean nothing here. Any other unknown key is refused: it may be meant as a limit.
-_IGNORED = {"autoApprove", "alwaysAllow", "trust", "timeout", "description", "icon", "name", "$comment"}
+_IGNORED = {
+    *("autoApprove", "alwaysAllow", "trust", "timeout", "description", "icon", "name", "$comment"),
+    *("dev", "gallery", "version"),
+}
 _VARIABLE = re.compile(r"\$\{(?:env:)?([^}]*?)(?::-([^}]*))?\}")
 
 
@@ -35,6 +38,8 @@ def _expand(text: str, info: ValidationInfo) -> str:
 
     def value(match: re.Match[str]) -> str:
         found = variables.get(match[1]) or match[2]
+        if found is None and match[1].startswith("input:"):
+            raise ValueError(f"only an editor can ask for {match[1]}; write ${{env:NAME}}, and set NAME")
         if found is None:
             raise ValueError(f"the variable {match[1]} is not set")
         return found
@@ -59,6 +64,7 @@ class ServerConfig(BaseModel):
     command: Trimmed = ""
     args: list[Text] = Field(default=[], repr=False)
     env: dict[str, Text] = Field(default={}, repr=False)
+    env_file: Trimmed = Field(default="", validation_alias="envFile")
     cwd: Trimmed = ""
     url: Trimmed = Field(default="", validation_alias=AliasChoices("url", "serverUrl", "httpUrl"), repr=False)
     headers: dict[str, Trimmed] = Field(default={}, repr=False)
@@ -108,6 +114,13 @@ class ServerConfig(BaseModel):
             raise ValueError(f'the type {self.type} needs "{"url" if self.command else "command"}"')
         return self
 
+    def with_env_file(self) -> Self:
+        if not self.env_file:
+            return self
+        with Path(self.env_file).expanduser().open(encoding="utf-8-sig") as file:
+            found = {key: value for key, value in dotenv_values(stream=file).items() if value is not None}
+        return self.model_copy(update={"env": {**found, **self.env}})
+
     def redact(self, text: str) -> str:
         """Hide what may be a credential. Short values, such as `1` or `debug`, would garble the text."""
         url = urlsplit(self.url)
@@ -134,17 +147,33 @@ def read_config(path: Path) -> dict[str, ServerConfig]:
     entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
     if not isinstance(entries, dict):
         raise SetupError(f'{where}: expected {{"mcpServers": {{"NAME": {{…}}}}}}.')
-    variables = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
+    variables = {**_editor_variables(path), **dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
     servers = {}
     for name, entry in entries.items():
         if isinstance(entry, dict) and entry.get("disabled") is True:
             continue
         try:
-            servers[name] = ServerConfig.model_validate(entry, context=variables)
+            servers[name] = ServerConfig.model_validate(entry, context=variables).with_env_file()
+        except (OSError, UnicodeDecodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "not UTF-8 text"
+            raise SetupError(f"{where}: server {name}: envFile: {cause}.") from None
         except ValidationError as error:
             causes = "; ".join(map(_explain, error.errors()[:10]))
             raise SetupError(f"{where}: server {name}: {causes}.") from None
     return servers
+
+
+def _editor_variables(path: Path) -> dict[str, str]:
+    """Those of VS Code and Cursor. They keep the file in a folder of their own, inside the workspace."""
+    folder = path.absolute().parent
+    workspace = folder.parent if folder.name in (".vscode", ".cursor") else Path.cwd()
+    return {
+        **dict.fromkeys(("workspaceFolder", "workspaceRoot"), str(workspace)),
+        **dict.fromkeys(("pathSeparator", "/"), os.sep),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": os.path.expanduser("~"),
+        "cwd": os.getcwd(),
+    }
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
