@@ -23,6 +23,7 @@ from agent.tools import configured_tools, refuse_clashes
 from agent.turns import add_in_order, ends_directly
 from signoff import Signoff, entry, gated
 from signoff.langgraph.history import unanswered_calls
+from signoff.tools.mcp_late import LateTools
 
 
 class Conversation(TypedDict):
@@ -58,7 +59,8 @@ def build_graph(
     """The compiled agent. The model and the tools default to the settings; every tool passes the policy."""
     signoff = entry.chosen(signoff) or Signoff()
     settings = signoff.settings
-    chosen = configured_tools(settings) if tools is None else tools
+    late = LateTools(signoff)
+    chosen = configured_tools(settings, late.expect) if tools is None else tools
     held = [gated(tool, signoff=signoff) for tool in chosen]
     refuse_clashes(held)
     chat = Model(model, held, settings)
@@ -67,11 +69,19 @@ def build_graph(
     if model is None and endpoint(settings) is None:
         signoff.chat_examples = examples_for([tool.name for tool in held])
 
+    def offer(all_tools: Sequence[BaseTool]) -> None:
+        nonlocal chat
+        chat = Model(model, all_tools, settings)
+
+    late.join(held, offer)
+
     def call_model(state: State) -> State:
+        late.retry()
         context = context_of(state)
         return {"messages": chat.reply(state["messages"], Context(**context)), "context": context}
 
     async def acall_model(state: State) -> State:
+        await late.aretry()
         context = context_of(state)
         return {"messages": await chat.areply(state["messages"], Context(**context)), "context": context}
 
@@ -81,7 +91,7 @@ def build_graph(
 
     graph = StateGraph(State, Context, input_schema=Conversation, output_schema=Conversation)
     graph.add_node("model", Step(call_model, acall_model))
-    graph.add_node("tools", ToolNode(held))
+    graph.add_node("tools", ToolNode(held, wrap_tool_call=late.wrap, awrap_tool_call=late.awrap))
     graph.add_conditional_edges(START, Step(route), ["model", "tools", END])
     graph.add_conditional_edges("model", Step(route), ["model", "tools", END])
     graph.add_conditional_edges("tools", Step(after_tools), ["model", END])

@@ -35,8 +35,8 @@ def remote(port, path="mcp"):
 
 
 @contextmanager
-def over_http(file, transport="http"):
-    port = free_port()
+def over_http(file, transport="http", port=None):
+    port = port or free_port()
     env = clean_env(TRANSPORT=transport, FASTMCP_CHECK_FOR_UPDATES="off")
     process = subprocess.Popen(
         [*COMMAND, file, str(port)], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

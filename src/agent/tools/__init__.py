@@ -13,7 +13,7 @@ from agent.tools.posts import publish_post
 from agent.tools.users import delete_user, lookup_user, update_user_info
 from signoff.errors import SetupError
 from signoff.settings import Settings
-from signoff.tools.mcp import mcp_tools
+from signoff.tools.mcp import WhenDown, mcp_tools
 from signoff.tools.modules import import_tools
 from signoff.tools.questions import ask_human
 
@@ -30,11 +30,11 @@ SAMPLES: tuple[BaseTool, ...] = (
 )
 
 
-def configured_tools(settings: Settings) -> list[BaseTool]:
+def configured_tools(settings: Settings, when_down: WhenDown | None = None) -> list[BaseTool]:
     packaged = [*(SAMPLES if settings.sample_tools else ()), ask_human]
     # A user's module may import a packaged tool, which is then the same tool and no clash.
     own = [tool for tool in import_tools(settings.tools) if not any(tool is other for other in packaged)]
-    tools = [*packaged, *own, *mcp_tools(settings)]
+    tools = [*packaged, *own, *mcp_tools(settings, when_down)]
     refuse_clashes(tools)
     return tools
 

@@ -32,11 +32,16 @@ class Toolbox:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._lent: OrderedDict[str, Tool] = OrderedDict()
+        self._fallbacks: list[Callable[[Request], Tool | None]] = []
         self.stock(lambda graph, build: ())
 
     def stock(self, tools_of: Callable[[str, bool], Iterable[Tool]]) -> None:
         """Say where to look after a restart: `tools_of(graph, build)` may call a factory if `build`."""
         self._tools_of = cache(lambda graph, build: list(tools_of(graph, build)))
+
+    def fall_back_on(self, find: Callable[[Request], Tool | None]) -> None:
+        """Say where to look for a tool that no graph had when it was built."""
+        self._fallbacks.append(find)
 
     def lend(self, request_id: str, tool: Tool) -> None:
         """The caller that waits for a request knows best which tool it would run."""
@@ -60,6 +65,7 @@ class Toolbox:
     def _in_stock(self, request: Request, build: bool) -> Tool | None:
         call, graph = request.call, request.origin.wake or ""
         named = {tool.id: tool for tool in self._tools_of(graph, build) if tool.name == call.name}
+        named = named or {tool.id: tool for find in self._fallbacks if (tool := find(request))}
         if call.tool_id in named:
             return named[call.tool_id]
         return next(iter(named.values())) if len(named) == 1 and (build or not call.tool_id) else None

@@ -58,7 +58,7 @@ class Notices:
             connection.execute(insert(notices), [{**row, "target": target} for target in self.targets])
 
     def send_next(self, target: str) -> bool:
-        """Send the target's oldest due notice. Returns whether one was delivered, or dropped as out of date."""
+        """Send the target's oldest due notice. Returns whether one was delivered or dropped."""
         import apprise
 
         due = select(notices).where(notices.c.target == target, notices.c.due_at <= self._clock().timestamp())

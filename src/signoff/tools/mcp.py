@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -18,25 +19,34 @@ logger = logging.getLogger(__name__)
 
 START_UP_SECONDS = 15.0  # unless SIGNOFF_MCP_TIMEOUT is set
 
+WhenDown = Callable[["Connection", str], None]  # gets the server, and what is wrong with it
 
-def mcp_tools(settings: Settings) -> list[BaseTool]:
-    """The tools of every server that answers. One that does not is logged and left out."""
+
+def mcp_tools(settings: Settings, when_down: WhenDown | None = None) -> list[BaseTool]:
+    """The tools of every server that answers. One that does not is logged, and handed to `when_down`."""
     tools: list[BaseTool] = []
-    for found in _discover(settings, keep=True).values():
-        if isinstance(found, str):
-            logger.warning("%s Its tools are left out until the next start.", found)
-        else:
+    for connection, found in _discover(settings, keep=True).items():
+        if not isinstance(found, str):
             tools += found
+        elif when_down:
+            logger.warning("%s Its tools are left out until it answers.", found)
+            when_down(connection, found)
+        else:
+            logger.warning("%s Its tools are left out.", found)
     return tools
 
 
 def check_servers(settings: Settings) -> dict[str, str | None]:
     """What is wrong with each server, or None if it answers. Raises `SetupError` for a bad file."""
     discovered = _discover(settings, keep=False)
-    return {name: found if isinstance(found, str) else None for name, found in discovered.items()}
+    return {server.name: found if isinstance(found, str) else None for server, found in discovered.items()}
 
 
-def _discover(settings: Settings, *, keep: bool) -> dict[str, list[BaseTool] | str]:
+def start_up_wait(settings: Settings) -> float:
+    return settings.mcp_timeout if "mcp_timeout" in settings.model_fields_set else START_UP_SECONDS
+
+
+def _discover(settings: Settings, *, keep: bool) -> dict["Connection", list[BaseTool] | str]:
     configs = read_config(settings.mcp_config) if settings.mcp_config else {}
     if not configs:
         return {}
@@ -48,11 +58,10 @@ def _discover(settings: Settings, *, keep: bool) -> dict[str, list[BaseTool] | s
         raise SetupError(
             f"SIGNOFF_MCP_CONFIG needs the extra mcp: install signoff[mcp]. ({error})"
         ) from error
-    wait = settings.mcp_timeout if "mcp_timeout" in settings.model_fields_set else START_UP_SECONDS
 
     def ask(connection: "Connection") -> list[BaseTool] | str:
         try:
-            return connection.tools(wait)
+            return connection.tools(start_up_wait(settings))
         except SignoffError as error:
             return str(error)
         finally:
@@ -61,4 +70,4 @@ def _discover(settings: Settings, *, keep: bool) -> dict[str, list[BaseTool] | s
 
     connections = [mcp_client.Connection(name, config, settings) for name, config in configs.items()]
     with ThreadPoolExecutor(len(connections)) as pool:  # all at once, so that the waits do not add up
-        return dict(zip(configs, pool.map(ask, connections), strict=True))
+        return dict(zip(connections, pool.map(ask, connections), strict=True))
