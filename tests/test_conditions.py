@@ -60,7 +60,7 @@ def outcome(policy):
         ("args.count > 1000.0 && args.amount > 12 && args.count == 1200.0 && args.count in [1200.0]", {}),
         ("double(args.count) > 1000 && size(args.to) < 99.5 && double(args.count) in [1200]", {}),
         ("requester != null && type(args.count) == int && (args.count > 1 ? 1 : 0.5) == 1", {}),
-        ("args.count > 1000", {"count": 2**64 - 1}),
+        ("args.count > 1000 && args.count != 18446744073709551614u", {"count": 2**64 - 1}),
         ("args.missing > 1 || true", {}),
         ("args.to.endsWith('@evil.test') && size(args.to) == 24", {"to": "a@example.com\0@evil.test"}),
     ],

@@ -135,7 +135,7 @@ def _for_cel(value: Any) -> Any:
             return [_for_cel(item) for item in value]
         case str() if "\0" in value:  # the library would cut a plain string there
             return StringValue(value=value)
-        case int() if not -(2**63) <= value < 2**63:
+        case int() if not -(2**63) <= value < 2**64:
             return float(value)
     return value
 
