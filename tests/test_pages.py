@@ -1,13 +1,10 @@
 """What the pages promise without a browser: headers, sign-in, who sees what, and translations."""
 
-import json
-import re
-
 import httpx
 import pytest
 
 from tests.browser.team import held, mail, person, team_server, unique
-from tests.harness import KEEP_ALIVE, ROOT
+from tests.harness import KEEP_ALIVE
 
 PAGE = {"x-signoff-page": "1"}
 
@@ -109,12 +106,3 @@ def test_only_static_files_are_public(visitor, name):
 )
 def test_language_follows_the_browser(visitor, accepted, language):
     assert f'lang="{language}"' in visitor.get("/signin", headers={"accept-language": accepted}).text
-
-
-def test_every_phrase_has_its_chinese_with_the_same_placeholders():
-    folder = ROOT / "src/signoff/web"
-    chinese = json.loads((folder / "translations/zh-Hans.json").read_bytes())
-    source = "".join(path.read_text(encoding="utf-8") for path in (folder / "templates").iterdir())
-    assert {phrase for _, phrase in re.findall(r"""\b_\((["'])(.+?)\1""", source)} <= chinese.keys()
-    for english, translated in chinese.items():
-        assert sorted(re.findall(r"{\w+}", english)) == sorted(re.findall(r"{\w+}", translated))

@@ -4,7 +4,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from signoff.web import language
 from signoff.web.access import caller_of
 
 HERE = Path(__file__).parent
@@ -32,51 +32,21 @@ _NOT_PLAIN = re.compile(r"[^\x20-\x7e\n\t\u3000]")
 _BLANK = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
-_RANGE = re.compile(r"\b(en|zh)\b[\w-]*\s*(?:;\s*q=([01](?:\.\d+)?))?")
 
 
 def render(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
     """Reads files, so call it off the event loop."""
-    page = _environment(_language(request)).get_template(template)
-    html = page.render(
-        values, now=request.app.state.signoff.clock().isoformat(), signed_in=_by_cookie(request)
-    )
+    now = request.app.state.signoff.clock().isoformat()
+    with language.speaking(request):
+        html = _environment.get_template(template).render(
+            values, now=now, signed_in=_by_cookie(request), language=language.current.get()
+        )
     return HTMLResponse(html.encode(errors="replace"), status, HEADERS)
 
 
 def _by_cookie(request: Request) -> bool:
     caller = caller_of(request)
     return bool(caller and caller.by_cookie)
-
-
-def _language(request: Request) -> str:
-    wanted = _RANGE.findall(request.headers.get("accept-language", "").lower())
-    best, weight = max(wanted, key=lambda found: float(found[1] or 1), default=("en", ""))
-    return "zh-Hans" if best == "zh" and float(weight or 1) else "en"
-
-
-@cache
-def _environment(language: str) -> Environment:
-    words: dict[str, str] = {}
-    if language != "en":
-        words = json.loads((HERE / "translations" / f"{language}.json").read_bytes())
-
-    def translate(english: str, **values: Any) -> str:
-        text = words.get(english, english)
-        return text.format(**values) if values else text
-
-    environment = Environment(
-        loader=FileSystemLoader(HERE / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.globals.update(_=translate, language=language, difference=difference)
-    environment.filters.update(shown=shown, as_text=as_text)
-    environment.tests["concealing"] = lambda text: any(map(_is_hidden, _NOT_PLAIN.findall(text)))
-    return environment
 
 
 def as_text(value: Any) -> str:
@@ -110,3 +80,16 @@ def _alike(one: list[str], other: list[str]) -> int:
     """How many words both begin with."""
     unlike = (position for position, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(unlike, min(len(one), len(other)))
+
+
+_environment = Environment(
+    loader=FileSystemLoader(HERE / "templates"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.globals.update(_=language.gettext, ngettext=language.ngettext, difference=difference)
+_environment.filters.update(shown=shown, as_text=as_text)
+_environment.tests["concealing"] = lambda text: any(map(_is_hidden, _NOT_PLAIN.findall(text)))
