@@ -14,6 +14,7 @@ Code = Literal[
     "not_pending",
     "stale_revision",
     "already_approved",
+    "other_person",
     "too_large",
     "invalid",
     "unavailable",
@@ -74,6 +75,12 @@ class StaleRevision(Conflict):
 
 class AlreadyApproved(Conflict):
     code: Code = "already_approved"
+
+
+class OtherPerson(Conflict):
+    """A page shows one person, and its browser is now signed in as another."""
+
+    code: Code = "other_person"
 
 
 class TooLarge(SignoffError):

@@ -8,7 +8,11 @@ def button(place, name):
 
 
 def click(place, name):
-    button(place, name).click()
+    """The pointer comes from elsewhere, as a hand's does."""
+    target = button(place, name)
+    target.wait_for()
+    target.page.mouse.move(0, 0)
+    target.click()
 
 
 def card(page, request_id):

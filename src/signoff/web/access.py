@@ -5,7 +5,7 @@ import ipaddress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from sqlalchemy import text
 from starlette.requests import HTTPConnection
@@ -13,11 +13,12 @@ from starlette.types import Message, Receive
 
 from signoff.core.request import LOCAL, Person
 from signoff.deployment import Signoff
-from signoff.errors import Forbidden, TooLarge, Unauthenticated, Unavailable
+from signoff.errors import Forbidden, OtherPerson, TooLarge, Unauthenticated, Unavailable
 from signoff.settings import Settings
 
 COOKIE = "signoff_session"
 CSRF_HEADER = "x-signoff-page"
+PERSON_HEADER = "x-signoff-person"  # whom the page shows, percent-encoded
 MAX_BODY = 2 * 1024 * 1024
 STUDIO_ORIGINS = {f"https://{region}smith.langchain.com" for region in ("", "eu.")}
 PAGES = ("/inbox", "/chat")
@@ -67,6 +68,9 @@ async def admit(signoff: Signoff, connection: HTTPConnection, receive: Receive) 
             and CSRF_HEADER not in headers
         ):
             raise Forbidden(f"A change made with the sign-in cookie needs the header {CSRF_HEADER}.")
+        # Tabs share the cookie, so a sign-in in one changes who the others act as.
+        if PERSON_HEADER in headers and (shown := unquote(headers[PERSON_HEADER])) != caller.person.name:
+            raise OtherPerson(f"This page is for {shown}, but {caller.person.name} has signed in since.")
     connection.scope[_CALLER] = caller
     return await _bounded(connection, receive) if connection.scope["type"] == "http" else receive
 

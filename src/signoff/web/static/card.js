@@ -1,8 +1,7 @@
 // One request on screen, in the inbox or the chat's dialog. Each decision carries the revision that it shows.
 
+import { isChord, unsettle } from "./guard.js";
 import { $, $$, Refusal, call, fragment, say, show } from "./page.js";
-
-const ARMING = 600; // ms in which a button that has just appeared takes no click meant for what was there
 
 export class Card {
   #initial = new Map(); // each input's value as the browser first gave it, with line breaks normalised
@@ -43,20 +42,13 @@ export class Card {
   }
 
   arm() {
-    const buttons = $$("[data-approve]", this.element);
-    for (const button of buttons) button.ariaDisabled = "true";
-    setTimeout(() => buttons.forEach((button) => (button.ariaDisabled = null)), ARMING);
+    $$("[data-decides]", this.element).forEach(unsettle);
   }
 
-  /** Act on a key. A call that is hard to take back needs Enter as well. */
+  /** Act on a shortcut. None decides: it opens a form, or leads to Approve. */
   press(action) {
     if (action !== "approve") return this.#open(action);
-    const button = $("[data-approve]", this.element);
-    if (!button || $(".drawer:not([hidden])", this.element)) return;
-    const { top, bottom } = button.getBoundingClientRect();
-    const careful = this.element.matches("[data-risk=high], [data-confirming]");
-    button.focus();
-    if (!careful && top >= 0 && bottom <= innerHeight) button.click(); // else part of the call was out of sight
+    $("[data-approve]", this.element)?.focus();
   }
 
   #adopt(element) {
@@ -71,12 +63,10 @@ export class Card {
     element.addEventListener("input", () => $("[data-diff]", element)?.replaceChildren());
     element.addEventListener("keydown", (event) => {
       const form = event.target.closest("form");
-      if (event.key === "Enter" && event.repeat && event.target.matches("button")) event.preventDefault();
       if (!form || event.isComposing) return;
-      if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat) {
+      if (isChord(event) && !event.repeat) {
         event.preventDefault();
-        const reviewed = $("[data-send]", form);
-        reviewed ? reviewed.click() : form.requestSubmit();
+        ($("[data-send]", form) ?? $("button:not([type=button])", form)).click();
       } else if (event.key === "Escape") {
         event.preventDefault();
         this.#open(null);

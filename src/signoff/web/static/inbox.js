@@ -1,6 +1,7 @@
 // The inbox. A live update changes a row where it stands and adds new ones below, so nothing ever moves.
 
 import { Card } from "./card.js";
+import { isTyping } from "./guard.js";
 import { $, $$, fragment, poll, say, show, trouble } from "./page.js";
 import { reviewSelected, showSelection } from "./several.js";
 
@@ -108,7 +109,7 @@ const step = (direction) => go(rowOf(currentId) ? rowOf(currentId)[direction] : 
 const KEYS = {
   j: () => step("nextElementSibling"),
   k: () => step("previousElementSibling"),
-  a: () => current?.press("approve"),
+  a: () => !$("#selection").hidden ? $("#review").click() : current?.press("approve"),
   r: () => current?.press("reject"),
   e: () => current?.press("edit"),
   m: () => current?.press("respond"),
@@ -120,8 +121,9 @@ const KEYS = {
 document.addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
   const typing = event.target.closest("textarea, select, input:not([type=checkbox])");
-  if (!Object.hasOwn(KEYS, key) || typing || $("dialog[open]")) return;
+  if (!key || typing || $("dialog[open]")) return;
   if (event.ctrlKey || event.metaKey || event.altKey || (event.repeat && !"jk".includes(key))) return;
+  if (isTyping(event, Object.hasOwn(KEYS, key)) || !Object.hasOwn(KEYS, key)) return;
   event.preventDefault();
   KEYS[key]();
 });

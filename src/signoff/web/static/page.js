@@ -9,19 +9,29 @@ const skew = Date.parse(document.documentElement.dataset.now) - Date.now(); // d
 
 export const say = (key, values = {}) => words[key].replace(/\{(\w+)\}/g, (_, name) => values[name]);
 
+export const me = document.documentElement.dataset.me;
+
+/** For every call from a page. The server refuses it if the browser is no longer signed in as `me`. */
+export const HEADERS = { "x-signoff-page": "1", "x-signoff-person": encodeURIComponent(me) };
+
+/** The server words `detail` and `fields` for a page, in its language. */
 export class Refusal extends Error {
-  constructor(status, { detail = "", fields = {} } = {}) {
-    super(`${words[status] ?? words.failed} ${detail}`.trim());
-    Object.assign(this, { status, detail, fields });
+  constructor(status, { detail = "", code = "", fields = {} } = {}) {
+    super(status === 401 ? words[401] : status >= 500 || !detail ? (words[status] ?? words.failed) : detail);
+    Object.assign(this, { status, code, detail, fields });
+  }
+
+  get needsSignIn() {
+    return this.status === 401 || this.code === "other_person";
   }
 }
 
 /** GET, or POST if there is a body, which is an object or JSON text. Returns the reply's text. */
 export async function call(url, body, patience = 30_000) {
-  const request = { signal: AbortSignal.timeout(patience) };
+  const request = { headers: HEADERS, signal: AbortSignal.timeout(patience) };
   if (body !== undefined) {
     request.method = "POST";
-    request.headers = { "content-type": "application/json", "x-signoff-page": "1" };
+    request.headers = { ...HEADERS, "content-type": "application/json" };
     request.body = typeof body === "string" ? body : JSON.stringify(body);
   }
   let response, text;
@@ -49,10 +59,41 @@ export function show(element, text) {
   element.hidden = !text;
 }
 
+/** Show a toast. All outside a modal dialog is covered and inert, so it goes inside one that is open. */
+function toast(element, text) {
+  const place = $("dialog:modal") ?? document.body;
+  if (element.parentNode !== place) place.append(element);
+  if ($("span", element).textContent !== text) $("span", element).textContent = text;
+  element.hidden = !text;
+}
+
+const [troubleToast, hintToast] = [$("#trouble"), $("#hint")];
+let hintTimer;
+
+/** Say something for a few seconds, without moving anything. */
+export function hint(text) {
+  toast(hintToast, text);
+  clearTimeout(hintTimer);
+  hintTimer = setTimeout(() => toast(hintToast, ""), 6000);
+}
+
+/** Say why the page is not live. The next poll that works takes it away. */
 export function trouble(error) {
   if (!(error instanceof Refusal)) throw error;
-  show($("#trouble"), say(error.status === 401 ? "401" : "offline"));
+  const link = $("a", troubleToast);
+  link.hidden = !error.needsSignIn;
+  link.href = `/signin?${new URLSearchParams({ next: location.pathname + location.search })}`;
+  toast(troubleToast, error.status >= 400 && error.status < 500 ? error.message : say("offline"));
 }
+
+/** What this tab keeps for this person, through a reload or a sign-in. */
+export const kept = {
+  get: (key) => JSON.parse(sessionStorage.getItem(`signoff.${me}.${key}`)),
+  set(key, value) {
+    if (value === null) sessionStorage.removeItem(`signoff.${me}.${key}`);
+    else sessionStorage.setItem(`signoff.${me}.${key}`, JSON.stringify(value));
+  },
+};
 
 /** Repeat a step while the page is visible. The returned function runs it again at once. */
 export function poll(step, pause = () => 1500) {
@@ -63,7 +104,7 @@ export function poll(step, pause = () => 1500) {
     [busy, again] = [true, false];
     try {
       if (!document.hidden) await step();
-      show($("#trouble"), "");
+      toast(troubleToast, "");
     } catch (error) {
       trouble(error);
     } finally {
@@ -112,7 +153,7 @@ $("#signout")?.addEventListener("click", async () => {
   try {
     await call("/signout", {});
   } catch (error) {
-    if (error.status !== 401) return trouble(error);
+    if (error.status !== 401) return hint(error.needsSignIn ? error.message : say("stillSignedIn"));
   }
   sessionStorage.clear();
   location.assign("/signin");

@@ -1,0 +1,115 @@
+// No key or click decides by accident. Every button that decides is marked `data-decides`, and passes here.
+//
+// Keys: only Ctrl+Enter presses such a button, so no run of typing can, wherever the focus is.
+// Clicks: it takes none just after it has appeared or moved, nor from a pointer that it came under.
+
+import { $$, hint, say } from "./page.js";
+
+const SETTLING = 600; // ms for which a button must have kept its place
+const PAUSE = 1000; // ms without a key that end a run of typing
+const NEAR = { mouse: 10, pen: 16, touch: 28 }; // px within which a pointer has not moved on
+
+const places = new WeakMap(); // button → { spot, box, cameUnder, timer }
+let pointer = null; // where it rests, or last touched
+let typedAt = -Infinity;
+let plainKeyDown = false;
+
+const deciding = (target) => target.closest?.("[data-decides]");
+const covers = (box, { x, y }) => box && x >= box.left && x <= box.right && y >= box.top && y <= box.bottom;
+const near = (one, other) => Math.hypot(one.x - other.x, one.y - other.y) <= (NEAR[one.type] ?? NEAR.mouse);
+
+export const isChord = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.isComposing;
+
+/** Its place in the layout, which scrolling does not change. */
+function spotOf(element) {
+  let [x, y] = [0, 0];
+  for (let at = element; at; at = at.offsetParent) [x, y] = [x + at.offsetLeft, y + at.offsetTop];
+  return `${x} ${y}`;
+}
+
+/** Start a button's wait again. */
+export function unsettle(button) {
+  const place = places.get(button) ?? places.set(button, {}).get(button);
+  button.ariaDisabled = "true";
+  button.ariaKeyShortcuts = "Control+Enter";
+  clearTimeout(place.timer);
+  place.timer = setTimeout(() => (button.ariaDisabled = null), SETTLING);
+  return place;
+}
+
+let shown = new Set();
+
+function survey() {
+  const before = shown;
+  shown = new Set($$("[data-decides]").filter((button) => button.getClientRects().length));
+  for (const button of shown) {
+    const [spot, box, known] = [spotOf(button), button.getBoundingClientRect(), before.has(button)];
+    const place = known && places.get(button).spot === spot ? places.get(button) : unsettle(button);
+    if (pointer && covers(box, pointer) && !(known && covers(place.box, pointer))) place.cameUnder = pointer;
+    Object.assign(place, { spot, box });
+  }
+}
+
+function follow(event) {
+  pointer = event ? { x: event.clientX, y: event.clientY, type: event.pointerType } : null;
+  for (const place of [...shown].map((button) => places.get(button))) {
+    if (place.cameUnder && !(pointer && near(place.cameUnder, pointer))) place.cameUnder = null;
+  }
+}
+
+function takes(button, click) {
+  if (click.detail === 0 && plainKeyDown) return hint(say("chord")); // Enter or Space, here or in its form
+  survey();
+  const place = places.get(button);
+  if (!place || click.detail > 1) return false;
+  if (click.detail && place.cameUnder) {
+    if (pointer.type !== "touch") return hint(say("cameUnder"));
+    place.cameUnder = null; // a finger cannot move away, so the next tap counts
+    unsettle(button);
+  }
+  return button.ariaDisabled ? hint(say("unsettled")) : true;
+}
+
+/** Whether a key is part of ordinary typing, which any key that is no shortcut begins. */
+export function isTyping(event, isShortcut) {
+  if (event.key.length > 1) return false;
+  if (isShortcut && event.timeStamp - typedAt > PAUSE) return false;
+  typedAt = event.timeStamp;
+  return true;
+}
+
+function stop(event) {
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}
+
+const listen = (type, listener) => addEventListener(type, listener, { capture: true });
+
+listen("click", (event) => deciding(event.target) && !takes(deciding(event.target), event) && stop(event));
+listen("keydown", (event) => {
+  const button = deciding(event.target);
+  follow(null); // whatever moves next, the reader has asked for
+  plainKeyDown = !isChord(event);
+  setTimeout(() => (plainKeyDown = false));
+  if (!button) return;
+  if (isChord(event)) {
+    stop(event);
+    if (!event.repeat) button.click();
+  } else if (event.key === "Enter" || event.key === " ") {
+    stop(event);
+    hint(say("chord"));
+  } else if (event.key?.length === 1) {
+    // Words that were meant for a text box must not leave the focus here for the Ctrl+Enter that sends them.
+    button.closest("[tabindex]")?.focus({ preventScroll: true });
+  }
+});
+listen("keyup", (event) => event.key === " " && deciding(event.target) && stop(event));
+for (const type of ["pointermove", "pointerdown"]) listen(type, follow);
+for (const type of ["wheel", "pointercancel"]) addEventListener(type, () => follow(null), { passive: true });
+for (const type of ["scroll", "resize"]) listen(type, survey);
+new MutationObserver(survey).observe(document.body, {
+  subtree: true,
+  childList: true,
+  attributeFilter: ["hidden", "open", "style", "data-reading"],
+});
+survey();
