@@ -4,9 +4,10 @@ import httpx
 import pytest
 
 from tests.browser.team import held, mail, person, team_server, unique
-from tests.harness import KEEP_ALIVE
+from tests.harness import APPROVE, KEEP_ALIVE, REJECT
 
 PAGE = {"x-signoff-page": "1"}
+BROWSER = {"accept": "text/html"}
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +46,67 @@ def test_cookie_is_not_the_token_and_ends_at_sign_out(team, visitor):
     assert visitor.get("/inbox").status_code == 200
     visitor.post("/signout", headers=PAGE).raise_for_status()
     assert visitor.get("/inbox", headers={"cookie": cookie.split(";")[0]}).status_code == 401
+
+
+def test_signing_in_over_a_live_session_ends_it(team, visitor):
+    first = visitor.post("/signin", data={"token": person(team).token}).headers["set-cookie"]
+    visitor.post("/signin", data={"token": person(team).token})
+    assert visitor.get("/inbox").status_code == 200
+    assert visitor.get("/inbox", headers={"cookie": first.split(";")[0]}).status_code == 401
+
+
+def test_page_that_shows_another_person_is_refused(team):
+    me = person(team, "reviewer")
+    _, id = held(me, mail(unique()))
+    refused = me.http.post(f"/api/approvals/{id}/decision", json=APPROVE, headers={"x-signoff-person": "ada"})
+    assert (refused.status_code, refused.json()["code"]) == (409, "other_person")
+    assert me.request(id)["decisions"] == []
+
+
+def test_refusal_is_translated_only_for_a_page(team):
+    me = person(team)
+    _, id = held(me, "publish_post title=News content=Soon")
+
+    def detail(**headers):
+        headers["accept-language"] = "zh"
+        return me.http.post(f"/api/approvals/{id}/decision", json=APPROVE, headers=headers).json()["detail"]
+
+    assert detail() == "You made this request, so someone else must decide it."
+    assert detail(**{"x-signoff-person": me.name}) == "这是你发起的请求，必须由他人决定。"
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/", 200),
+        ("/inbox/", 200),
+        ("/inbox?status=waiting", 200),
+        ("/inbox?status=nonsense", 422),
+        ("/inbox/a/b", 404),
+        ("/nowhere", 404),
+    ],
+)
+def test_browser_gets_a_page_that_leads_on(team, path, status):
+    page = person(team).http.get(path, headers=BROWSER, follow_redirects=True)
+    assert (page.status_code, page.headers["content-type"]) == (status, "text/html; charset=utf-8")
+    assert 'href="/inbox"' in page.text
+    assert 'href="/chat"' in page.text
+
+
+def test_program_still_gets_json(team):
+    http = person(team).http
+    assert http.get("/").json() == {"ok": True}
+    assert http.get("/nowhere").json() == {"detail": "Not Found"}
+    assert http.get("/api/approvals/0", headers=BROWSER).json()["code"] == "not_found"
+
+
+def test_history_begins_with_what_ended_last(team):
+    me = person(team, "reviewer")
+    older, newer = (held(me, mail(unique()))[1] for _ in range(2))
+    for id in (newer, older):
+        me.decide(id, REJECT)
+    rows = me.http.get("/inbox/rows", params={"status": "history", "requester": me.name}).text
+    assert rows.index(older) < rows.index(newer)
 
 
 def test_cookie_alone_decides_nothing(team, visitor):

@@ -23,6 +23,20 @@ def row(page, request_id):
     return page.locator(f'.row[data-id="{request_id}"]')
 
 
+def tab(page, name):
+    return page.locator("#tabs").get_by_role("link", name=name)
+
+
+def sign_in(page, who):
+    page.get_by_label("Access token").fill(who.token)
+    click(page, "Sign in")
+
+
+def settled(page):
+    """Wait until the buttons that decide would take a press."""
+    page.wait_for_function("() => !document.querySelector('[data-decides][aria-disabled=true]')")
+
+
 def shows(page, request_id, status):
     expect(card(page, request_id)).to_have_attribute("data-status", status)
 

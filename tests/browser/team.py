@@ -1,4 +1,4 @@
-"""A server under `tokens`, with a policy and two tools that reach every state which the pages draw."""
+"""A server under `tokens`, with a policy and tools that reach every state which the pages draw."""
 
 from pathlib import Path
 from uuid import uuid4
@@ -27,14 +27,27 @@ confirm = true
 self_approval = true
 
 [[rule]]
+tool = "book_trip"
+when = "args.seats == 50"
+effect = "ask"
+roles = ["finance"]
+
+[[rule]]
+tool = "page_someone"
+effect = "ask"
+escalate_after = "1s"
+escalate_to = ["lead"]
+
+[[rule]]
 tool = "send_email"
 effect = "ask"
 self_approval = true
 """
 
 
-def team_server(folder):
-    return Server(folder, POLICY, SIGNOFF_AUTH="tokens", SIGNOFF_TOOLS=Path(__file__).with_name("tools.py"))
+def team_server(folder, **settings):
+    tools = Path(__file__).with_name("tools.py")
+    return Server(folder, POLICY, SIGNOFF_AUTH="tokens", SIGNOFF_TOOLS=tools, **settings)
 
 
 def unique(prefix="mail"):

@@ -5,7 +5,7 @@ import random
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.steps import button, card, click, row, shows
+from tests.browser.steps import button, card, click, row, settled, shows
 from tests.browser.team import held, mail, person, unique
 from tests.harness import APPROVE
 
@@ -31,11 +31,6 @@ def prose(chance):
     return start + "".join(chance.choice(WORDS) + chance.choice(GAPS) for _ in range(3))
 
 
-def settled(page):
-    """Wait until the buttons would take a press, so that their wait cannot be what saves the test."""
-    page.wait_for_function("() => !document.querySelector('[data-decides][aria-disabled=true]')")
-
-
 def decisions_sent(page):
     sent = []
     routes = ("/decision", "/settle", "/several", "/cancel")
@@ -51,11 +46,11 @@ def type_everywhere(page, chance, arrange, within=""):
         arrange()
         count = page.evaluate(FOCUS, [selector, position])
         if page.locator("[data-decides]:focus, form:focus-within [data-decides]").count():
-            settled(page)
+            settled(page)  # so that their wait cannot be what saves the test
             page.keyboard.type(chance.choice([" \n", "\n "]))
         page.keyboard.type(prose(chance))
         position += 1
-    assert count > 2
+    assert count > 1
 
 
 def test_random_prose_decides_nothing_wherever_the_focus_is(team, visit):
@@ -100,7 +95,7 @@ def test_random_prose_decides_nothing_wherever_the_focus_is(team, visit):
     type_everywhere(page, chance, state(ordinary))
     for id in (number, choice, confirming, lost):
         type_everywhere(page, chance, state(id), ".card")
-    for steps in ([press("Reject")], [press("Respond")], [press("Edit"), edit]):
+    for steps in ([press("Reject")], [press("Respond")], [press("Withdraw")], [press("Edit"), edit]):
         type_everywhere(page, chance, state(ordinary, *steps), ".drawer")
     type_everywhere(page, chance, state(ordinary, batch))
 

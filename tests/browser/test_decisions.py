@@ -1,13 +1,11 @@
 """Each decision, from the click to its effect."""
 
-import json
-
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser.steps import button, card, click, row, shows
+from tests.browser.steps import button, card, click, row, shows, tab
 from tests.browser.team import held, mail, person, unique
-from tests.harness import APPROVE, REJECT, edit
+from tests.harness import edit
 
 pytestmark = pytest.mark.system
 
@@ -22,7 +20,7 @@ def test_approval_sends_one_mail_and_history_shows_how(team, visit, asker, revie
     shows(page, id, "done")
     assert len(team.mails(subject)) == 1
 
-    page.get_by_role("link", name="History").click()
+    tab(page, "History").click()
     expect(row(page, id)).to_contain_text("Done")
     expect(page.locator(".timeline li")).to_contain_text(
         [f"{asker.name} asked", f"{reviewer.name} approved revision 1", "Running", "Done"]
@@ -47,48 +45,6 @@ def test_words_in_place_of_approval_reach_the_model(
     shows(page, id, status)
     assert "Phone her, 请打电话" in asker.answer(thread)
     assert not team.mails(subject)
-
-
-def test_edit_shows_errors_by_their_fields_and_a_diff_before_it_runs(team, visit, asker, reviewer):
-    _, id = held(asker, mail(subject := unique()))
-    page = visit(reviewer, f"/inbox/{id}")
-    click(page, "Edit")
-    expect(button(page, "Approve")).to_be_disabled()
-    address = page.get_by_label("to", exact=True)
-    address.fill("nobody")
-    click(page, "Review changes")
-    expect(address).to_have_accessible_description("An email address must have an @-sign.")
-
-    address.fill("bob@example.com")
-    click(page, "Review changes")
-    expect(page.locator("[data-diff] del")).to_have_text("ada")
-    expect(page.locator("[data-diff] ins")).to_have_text("bob")
-    address.fill("eve@example.com")
-    expect(button(page, "Approve with these changes")).to_be_hidden()
-    assert asker.request(id)["status"] == "pending"
-
-    click(page, "Review changes")
-    click(page, "Approve with these changes")
-    shows(page, id, "done")
-    assert [sent["To"] for sent in team.mails(subject)] == ["eve@example.com"]
-
-
-def test_edit_form_follows_the_schema_and_keeps_each_type(visit, asker, reviewer):
-    thread, id = held(asker, "book_trip seats=2 note=window")
-    page = visit(reviewer, f"/inbox/{id}")
-    click(page, "Edit")
-    page.get_by_label("seats").fill(str(2**60 + 1))
-    page.get_by_label("cabin").select_option("business")
-    page.get_by_label("insured").select_option("true")
-    page.get_by_label("note").fill("")
-    page.get_by_label("stops").fill("[Oslo")
-    click(page, "Review changes")
-    expect(page.get_by_label("stops")).to_have_accessible_description("must be valid JSON")
-    page.get_by_label("stops").fill('["Oslo"]')
-    click(page, "Review changes")
-    click(page, "Approve with these changes")
-    shows(page, id, "done")
-    assert json.dumps([2**60 + 1, "business", True, ["Oslo"], None]) in asker.answer(thread)
 
 
 def test_double_click_does_not_pass_the_confirm_step(visit, asker, reviewer):
@@ -119,7 +75,7 @@ def test_quorum_shows_progress_and_runs_with_the_second_person(team, visit, aske
     ("options", "role", "given", "heard"),
     [
         ("", "textbox", "blue", "blue"),
-        ("answer_type=number minimum=1 maximum=9", "spinbutton", "7", "7"),
+        ("answer_type=number maximum=9", "spinbutton", ".5", "0.5"),
         ("answer_type=boolean", "radio", "No", "false"),
         ("answer_type=choice choices=tea,coffee", "radio", "coffee", "coffee"),
     ],
@@ -137,30 +93,19 @@ def test_question_gets_the_input_for_its_type(visit, asker, options, role, given
     assert asker.answer(thread) == heard
 
 
-def test_unknown_outcome_stays_on_top_until_it_is_settled(visit, asker, reviewer):
-    _, id = held(asker, "wire_money account=42")
-    reviewer.decide(id, APPROVE)
-    reviewer.reaches(id, "unknown")
-    held(asker, mail(unique()))
-    page = visit(reviewer, f"/inbox?requester={asker.name}")
-    expect(page.locator(".row").first).to_contain_text("Outcome unknown")
-    click(page, "It did not happen")
-    shows(page, id, "failed")
-    assert asker.request(id)["settled_by"] == reviewer.name
-
-
 def test_second_reviewer_is_told_who_was_first_and_keeps_their_text(team, visit, asker, reviewer):
     _, id = held(asker, mail(subject := unique()))
     first, second = (visit(who, f"/inbox/{id}") for who in (reviewer, person(team, "reviewer")))
     click(second, "Reject")
     card(second, id).get_by_label("Reason").fill("Wrong customer")
     click(first, "Approve")
-    expect(card(second, id).get_by_role("alert")).to_contain_text("Someone else was first")
+    expect(card(second, id).get_by_role("alert")).to_contain_text(f"Approved by {reviewer.name}")
     click(second, "Send rejection")
-    expect(card(second, id).get_by_role("alert")).to_contain_text(f"{reviewer.name}: approve")
+    expect(card(second, id).get_by_role("alert")).to_contain_text("Nothing was recorded")
     expect(card(second, id).get_by_label("Reason")).to_have_value("Wrong customer")
     click(second, "Show the latest")
     shows(second, id, "done")
+    expect(second.locator("[data-unsent]")).to_contain_text("Wrong customer")
     assert len(team.mails(subject)) == 1
 
 
@@ -171,7 +116,7 @@ def test_approval_carries_the_revision_on_screen(team, visit, asker, reviewer):
     expect(button(page, "Show the latest")).to_be_visible()
     expect(card(page, id).get_by_role("heading", level=2)).to_contain_text("1100.00")
     click(page, "Approve")
-    expect(card(page, id).get_by_role("alert")).to_contain_text("was not recorded")
+    expect(card(page, id).get_by_role("alert")).to_contain_text("edited it")
     assert asker.request(id)["status"] == "pending"
     click(page, "Show the latest")
     expect(card(page, id).locator("ins")).to_have_text("2000.00")
@@ -190,27 +135,16 @@ def test_server_error_keeps_what_was_typed_and_a_retry_works(visit, asker, revie
     assert "Not today" in asker.answer(thread)
 
 
-def test_several_are_read_then_decided_together_but_never_a_high_risk_one(team, visit, asker, reviewer):
-    subject = unique()
-    _, risky = held(asker, "refund_order order_id=o-2 amount=1001 reason=late")
-    asker.ask("\n".join(mail(subject, body) for body in ("one", "two", "three")))
-    page = visit(reviewer, f"/inbox?requester={asker.name}")
-    expect(row(page, risky).get_by_role("checkbox")).to_have_count(0)
-    for box in page.get_by_role("checkbox").all():
-        box.check()
-    click(page, "Review selected")
-    expect(page.get_by_role("dialog").locator(".card")).to_have_count(3)
-
-    first, *others = (request["id"] for request in asker.requests(tool="send_email"))
-    reviewer.decide(first, REJECT)
-    click(page, "Approve all")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("Someone else was first")
-    assert len(asker.requests(status="pending")) == 3
-
-    page.keyboard.press("Escape")
-    expect(page.locator("#selection")).to_contain_text("2 selected")
-    click(page, "Review selected")
-    click(page, "Approve all")
-    for id in others:
-        asker.reaches(id, "done")
-    assert len(team.mails(subject)) == 2
+def test_requester_withdraws_from_the_card_which_links_to_its_conversation(visit, asker, reviewer):
+    thread, id = held(asker, "publish_post title=News content=Soon")
+    other = visit(reviewer, f"/inbox/{id}")
+    expect(other.locator(".card").get_by_role("link")).to_have_count(0)
+    click(other, "Reject")
+    page = visit(asker, f"/inbox/{id}")
+    expect(page.get_by_role("link", name="Open its conversation")).to_have_attribute(
+        "href", f"/chat/{thread}"
+    )
+    click(page, "Withdraw")
+    click(page, "Withdraw the request")
+    shows(page, id, "cancelled")
+    expect(card(other, id).get_by_role("alert")).to_contain_text("It was cancelled, and did not run.")

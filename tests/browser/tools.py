@@ -5,7 +5,7 @@ from enum import Enum
 from typing import Annotated
 
 from langchain_core.tools import tool
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from signoff.errors import OutcomeUnknown
 
@@ -25,6 +25,24 @@ def book_trip(
 ) -> str:
     """Book a trip."""
     return json.dumps([seats, cabin.value, insured, stops, note])
+
+
+class Parcel(BaseModel):
+    item: str
+    kilos: float = Field(gt=0)
+    fragile: bool = False
+
+
+@tool
+def ship(parcels: list[Parcel], labels: dict[str, int]) -> str:
+    """Ship parcels."""
+    return json.dumps([[parcel.model_dump(exclude_unset=True) for parcel in parcels], labels])
+
+
+@tool
+def page_someone(who: str, why: str = "") -> str:
+    """Page a person who never has their pager."""
+    raise ValueError("Nobody answered.")
 
 
 @tool

@@ -1,6 +1,7 @@
 """What a call or an answer may hold, and how a value that came as text is read."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -59,7 +60,7 @@ def untext(value: Any, schema: Any) -> Any:
     """Forms and command lines send every value as text. Read it as JSON where text is not wanted."""
     if isinstance(value, str) and isinstance(schema, dict) and not _takes_text(schema):
         with suppress(ValueError, RecursionError):
-            parsed = json.loads(value)
+            parsed = json.loads(re.sub(r"^\s*(-?)\.(?=\d)", r"\g<1>0.", value))  # people write .5
             if "$ref" not in schema or _nests(parsed):
                 return parsed
     return value

@@ -72,7 +72,10 @@ def may_decide(request: Request, person: Person) -> bool:
 
 
 def may_see(request: Request, person: Person) -> bool:
-    return person.name == request.requester or person.holds("admin", *audience(request))
+    # An edit can hand a request to other roles. Those who decided it keep sight of it while they keep theirs.
+    voters = (vote.voter for vote in request.review.votes if vote.by == person.name)
+    took_part = any(voter.roles and set(voter.roles) <= set(person.roles) for voter in voters)
+    return took_part or person.name == request.requester or person.holds("admin", *audience(request))
 
 
 def allowed_decisions(request: Request) -> list[DecisionType]:
@@ -93,7 +96,7 @@ def approvers(request: Request) -> list[str]:
     return [vote.by for vote in approving_votes(request)]
 
 
-def _missing_for(request: Request, verdict: Verdict) -> int:
+def missing_for(request: Request, verdict: Verdict) -> int:
     if verdict.effect == "allow" and not request.is_question:
         return 0
     voters = {vote.by for vote in approving_votes(request) if _qualifies(request, verdict, vote.voter)}
@@ -102,12 +105,12 @@ def _missing_for(request: Request, verdict: Verdict) -> int:
 
 def approvals_missing(request: Request) -> int:
     """Each rule counts its own quorum, so approvers of a weaker rule do not fill a stronger one."""
-    return max(_missing_for(request, verdict) for verdict in request.review.verdicts)
+    return max(missing_for(request, verdict) for verdict in request.review.verdicts)
 
 
 def roles_missing(request: Request) -> list[str]:
     """The roles whose approval would bring the request closer to running."""
-    unmet = [] if request.is_question else [v for v in request.review.verdicts if _missing_for(request, v)]
+    unmet = [] if request.is_question else [v for v in request.review.verdicts if missing_for(request, v)]
     return sorted({role for verdict in unmet for role in roles_for(request, verdict)})
 
 

@@ -43,10 +43,8 @@ def head(connection: Connection) -> tuple[int, str]:
     return seq, last
 
 
-def append(
-    connection: Connection, request_id: str | None, *events: Event, at: datetime | None = None
-) -> None:
-    """Add events, inside the transaction that makes the change."""
+def append(connection: Connection, request_id: str | None, *events: Event, at: datetime | None = None) -> int:
+    """Add events, inside the transaction that makes the change. Returns the number of the last."""
     seq, previous = head(connection)
     stamp, rows = (at or system_clock()).isoformat(timespec="microseconds").replace("+00:00", "Z"), []
     for event, actor, data in events:
@@ -55,6 +53,7 @@ def append(
         previous = _hash(previous, *values)
         rows.append(dict(zip(FIELDS, values, strict=True), hash=previous))
     connection.execute(_INSERT, rows)
+    return seq
 
 
 def _hash(*values: object) -> str:

@@ -20,6 +20,7 @@ from signoff.ledger.tables import audit, lanes, requests
 
 T = TypeVar("T")
 _LAST = 2**63 - 1
+_REFUSALS = 20
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def list_requests(
     """The requests that the person may see, newest first."""
     before, statuses = cursor or _LAST, statuses or get_args(Status)
     with db.read() as connection:
-        visible = _lanes(connection, person, tool, risk)
+        visible = lanes_for(connection, person, tool, risk)
         if thread_id or id_prefix:  # few rows match these, so their own indexes serve best
             query = select(requests.c.seq).where(_sees(person, visible), requests.c.seq < before)
             query = query.where(requests.c.status.in_(statuses))
@@ -109,7 +110,7 @@ def list_events(
         query = query.where(audit.c.request_id == request_id)
     with db.read() as connection:
         if not person.holds("admin"):
-            seen = or_(requests.c.requester == person.name, _sees(person, _lanes(connection, person)))
+            seen = or_(requests.c.requester == person.name, _sees(person, lanes_for(connection, person)))
             query = query.join(requests, requests.c.id == audit.c.request_id).where(seen)
         rows = connection.execute(query).all()
     return Page(
@@ -117,7 +118,19 @@ def list_events(
     )
 
 
-def _lanes(
+def trail(db: Database, request_id: str) -> tuple[list[AuditEvent], bool]:
+    """A request's events, and whether some refusals are left out: anyone can cause any number of those."""
+    own, refused = select(audit).where(audit.c.request_id == request_id), audit.c.event == "refused"
+    with db.read() as connection:
+        rows = connection.execute(own.where(~refused)).all()
+        refusals = connection.execute(
+            own.where(refused).order_by(audit.c.seq.desc()).limit(_REFUSALS + 1)
+        ).all()
+    events = sorted(map(as_event, (*rows, *refusals[:_REFUSALS])), key=lambda event: event["seq"])
+    return events, len(refusals) > _REFUSALS
+
+
+def lanes_for(
     connection: Connection, person: Person, tool: str | None = None, risk: str | None = None
 ) -> dict[str, bool]:
     """The lanes that match, and for each whether the person sees others' requests in it."""

@@ -1,5 +1,6 @@
 """Loads and saves requests. A save also writes the change's audit events and wake-up: all, or nothing."""
 
+import json
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -10,6 +11,7 @@ from signoff.core.request import OPEN, Args, Request
 from signoff.ledger import audit, run_settings, wakeups
 from signoff.ledger.audit import Event
 from signoff.ledger.listing import lane_of
+from signoff.ledger.queue import Awaits
 from signoff.ledger.tables import requests
 
 _LOAD = select(requests.c.body).where(requests.c.id == bindparam("id"))
@@ -54,6 +56,11 @@ def save(connection: Connection, change: Change, at: datetime, wake_in: float = 
     due, lane = execution.due_at(new), lane_of(new)
     row: Args = {"status": new.status, "lane": lane, "due_at": due and due.timestamp()}
     row["body"] = new.model_dump_json()
+    row["awaits"] = json.dumps(awaits) if (awaits := Awaits.of(new)) else None
+    if change.events:
+        last = audit.append(connection, new.id, *change.events, at=at)
+        if old is None or _standing(old) != _standing(new):
+            row["moved"] = last
     if old and old.status == "pending" != new.status and len(new.review.votes) > len(old.review.votes):
         row["waited"] = (new.review.votes[-1].at - new.created_at).total_seconds()
     if old is None:
@@ -64,13 +71,15 @@ def save(connection: Connection, change: Change, at: datetime, wake_in: float = 
         connection.execute(_UPDATE, {**row, "key": new.id})
     if lane and (old is None or lane != lane_of(old)):
         connection.execute(_LANE, {"lane": lane})
-    if change.events:
-        audit.append(connection, new.id, *change.events, at=at)
     if new.origin.wake:
         if change.events:
             wakeups.schedule(connection, new, wake_in)
     elif old and lane and new.status not in OPEN:
         run_settings.drop(connection, new.id)  # those of a served request go when its thread has been woken
+
+
+def _standing(request: Request) -> tuple[object, ...]:
+    return request.status, request.review.revision, request.review.escalated_at, lane_of(request)
 
 
 def _consequences(old: Request, new: Request) -> list[Event]:

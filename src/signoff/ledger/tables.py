@@ -10,8 +10,9 @@ def _table(name: str, *plain: str, **typed: type) -> TableClause:
 # `body` is the whole request as JSON. The other columns repeat parts of it for the indexes.
 requests = _table(
     "requests",
-    *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "body"),
+    *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "awaits", "body"),
     seq=BigInteger,
+    moved=BigInteger,  # the number of the audit event that last gave it a new status, audience or revision
     due_at=Double,
     waited=Double,
 )

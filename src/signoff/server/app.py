@@ -13,6 +13,7 @@ from signoff.server.deletions import Deletions
 from signoff.server.guard import Guard
 from signoff.server.runtime import Server
 from signoff.web.app import add_routes, static_files
+from signoff.web.front import Front
 
 App = TypeVar("App", bound=Starlette)
 
@@ -39,5 +40,6 @@ def __getattr__(name: str) -> Any:
     if name != "app":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     app = globals()["app"] = mount(FastAPI(title="Signoff"))
+    app.add_middleware(Front)
     app.router.routes.append(static_files("/static"))  # where the first release served them
     return app

@@ -1,4 +1,4 @@
-"""A request as the pages draw it: a row in the queue, or a card in the inbox and the chat's dialog."""
+"""A request as the pages draw it: a row in the queue, or a card in the inbox and the chat."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -6,14 +6,15 @@ from typing import Annotated
 from fastapi import Query
 
 from signoff.core import review, views
-from signoff.core.request import Args, Person, Request, digest
+from signoff.core.request import Args, Person, Request, Verdict, digest
 from signoff.core.views import People
 from signoff.deployment import Signoff
 from signoff.ledger import listing
-from signoff.web import forms
+from signoff.ledger.queue import Awaits
+from signoff.web import forms, story
 
 MAX_SHOWN = 100
-_MOVING = ("status", "revision", "decisions", "changes", "warning", "escalated")  # a page redraws on these
+_MOVING = ("status", "revision", "decisions", "changes", "warning", "escalated", "facts")  # a page redraws
 # The requests that a page has on screen. It keeps them in place, so it needs their state too.
 Ids = Annotated[str, Query(pattern=r"^[0-9a-f,]*$", max_length=33 * MAX_SHOWN)]
 
@@ -25,30 +26,57 @@ def visible(signoff: Signoff, ids: Iterable[str], me: Person) -> list[Request]:
 
 def needs_its_own_look(request: Request) -> bool:
     """Whether a request is kept out of a decision on several at once."""
-    return request.risk == "high" or request.is_question or any(v.confirm for v in request.review.verdicts)
+    grave = any(verdict.confirm or verdict.irreversible for verdict in request.review.verdicts)
+    return grave or request.risk == "high" or request.is_question
 
 
 def row(request: Request, me: Person, people: People) -> Args:
-    view = views.view(request, me, people)
-    mine = request.status == "pending" and view["may_decide"]
-    voted = me.name in view["approvers"]
+    view, awaits = views.view(request, me, people), Awaits.of(request)
+    for_me = bool(awaits and awaits.includes(me, own=me.name == request.requester))
+    my_turn = for_me and request.status == "pending"
     return {
         **view,
-        "version": digest(*map(view.get, _MOVING))[:12],
-        "voted": voted,
-        "my_turn": mine and not voted,
-        "in_bulk": mine and not voted and not needs_its_own_look(request),
+        "request": request,
+        "version": digest(*map(view.get, _MOVING), for_me)[:12],
+        "voted": me.name in view["approvers"],
+        "for_me": for_me,
+        "my_turn": my_turn,
+        "in_bulk": my_turn and not needs_its_own_look(request),
+        "roles_missing": review.roles_missing(request),
+        "own": me.name == request.requester,
     }
+
+
+def quorums(request: Request) -> list[Args]:
+    """Each rule that holds the request counts its own approvals."""
+
+    def quorum(verdict: Verdict) -> Args:
+        votes = review.approving_votes(request)
+        return {
+            "rule": verdict.rule,
+            "roles": review.roles_for(request, verdict),
+            "needed": verdict.approvals,
+            "given": verdict.approvals - review.missing_for(request, verdict),
+            "names": [vote.by for vote in votes if verdict.rule in review.counts_for(request, vote.voter)],
+        }
+
+    return [quorum(verdict) for verdict in request.review.verdicts if verdict.effect == "ask"]
 
 
 def card(signoff: Signoff, request: Request, me: Person, people: People) -> Args:
     request = signoff.ledger.refresh(request)
-    events = listing.list_events(signoff.db, me, request_id=request.id, limit=200)
+    events, more_events = listing.trail(signoff.db, request.id)
+    shown = row(request, me, people)
+    reports = sum(event["event"] == "reported" for event in events)  # these leave the request as it was
     return {
-        **row(request, me, people),
+        **shown,
+        "version": f"{shown['version']}.{reports}",
         "fields": forms.fields_of(request),
-        "events": events.items,
-        "more_events": events.next_cursor is not None,
+        "quorums": quorums(request),
+        "revisions": story.revisions(events),
+        "events": events,
+        "more_events": more_events,
+        "has_conversation": shown["own"] and request.origin.wake is not None,
     }
 
 

@@ -1,81 +1,233 @@
-"""The edit form: its fields come from the tool's JSON Schema, and what was typed goes back to JSON."""
+"""The edit form: its fields come from the tool's JSON Schema, and what was typed goes back to JSON.
+
+A field's key is its path, such as `stops.0.city`. The page sends only the fields that changed. The text of
+a list names its items in order, such as "0,2,3": a number past the stored items is a new one.
+"""
 
 import json
-from dataclasses import dataclass
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
+from urllib.parse import quote
 
-from signoff.core.request import Args, Request
+from signoff.core.request import Args, Request, same
 from signoff.errors import Invalid
+from signoff.web.language import N_
+
+Kind = Literal["line", "text", "number", "choice", "group", "list", "map", "optional"]
+NEW = "#"  # in the key of a blank item, which the page replaces with a number
+_MAX_BLANKS = 3  # blank items inside one another, since a schema may refer to itself
+_ABSENT: Any = object()
+_TYPES: dict[type, str] = {
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
 
 
-@dataclass(frozen=True)
+@dataclass
+class Reading:
+    typed: dict[str, str]
+    problems: dict[str, str] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)  # by the path that a validator would name
+
+
 class Field:
-    name: str
-    kind: Literal["line", "text", "number", "choice", "json"]
-    value: str
-    help: str
-    nullable: bool
-    choices: list[Any]
+    """A `map` is an object with keys of any name. An `optional` is a list of at most one group or list."""
 
-    def read(self, typed: str) -> Any:
-        if self.nullable and not typed:
-            return None
-        return typed if self.kind in ("line", "text") else json.loads(typed)
+    def __init__(self, name: str, key: str, declared: Any, value: Any, root: Args, *, needed: bool = True):
+        self.name, self.key, self.value, self._root = name, key, value, root
+        outer = _resolve(declared, root)
+        options = [_resolve(option, root) for option in outer.get("anyOf") or outer.get("oneOf") or [outer]]
+        self.nullable = any("null" in _types(option) for option in options)
+        self.may_be_blank = self.nullable or not needed
+        self._real = [option for option in options if _types(option) != ["null"]]
+        self._schema = next((o for o in self._real if _fits(value, o)), self._real[0] if self._real else {})
+        self.help = str(outer.get("description", ""))
+        self.unset = value is None or value is _ABSENT
+        declared_type = next((kind for kind in _types(self._schema) if kind != "null"), None)
+        self._type = _TYPES.get(type(value)) or declared_type or "string"
+
+    @cached_property
+    def choices(self) -> list[Any]:
+        if self._real and all("enum" in option or "const" in option for option in self._real):
+            listed = [choice for option in self._real for choice in option.get("enum", [option.get("const")])]
+            return [choice for choice in listed if choice is not None]
+        return [True, False] if self._type == "boolean" else []
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self.choices:
+            return "choice"
+        if self._type in ("array", "object"):
+            if self.unset and self.may_be_blank:
+                return "optional"
+            return "list" if self._type == "array" else "group" if "properties" in self._schema else "map"
+        if self._type in ("integer", "number"):
+            return "number"
+        long = len(self.text) > 60 or re.search("[\r\n]", self.text)
+        return "text" if long or self.name in ("body", "content", "text") else "line"
+
+    @property
+    def text(self) -> str:
+        if self.unset:
+            return ""
+        if isinstance(self.value, list | dict) and not self.choices:
+            return ",".join(map(str, range(len(self.value))))
+        return self.value if isinstance(self.value, str) and not self.choices else json.dumps(self.value)
+
+    @cached_property
+    def parts(self) -> list["Field"]:
+        """A group's fields, or the items that a list or a map holds now."""
+        held = {} if self.unset else self.value
+        if self.kind != "group":
+            return [self.item(str(number)) for number in range(len(held))]
+        properties, required = self._schema["properties"], self._schema.get("required", ())
+        prefix, fields = f"{self.key}." if self.key else "", []
+        for name in {**properties, **held}:
+            declared, key = properties.get(name), prefix + quote(name, safe="").replace(".", "%2E")
+            value = held.get(name, _ABSENT)
+            fields.append(Field(name, key, declared, value, self._root, needed=name in required))
+        return fields
+
+    @property
+    def blank(self) -> "Field | None":
+        return self.item(NEW) if self.key.count(NEW) < _MAX_BLANKS else None
+
+    def item(self, number: str) -> "Field":
+        key, schema = f"{self.key}.{number}", self._schema
+        if self.kind == "optional":
+            return Field("", key, {**schema, "type": self._type}, _ABSENT, self._root)
+        name, value, position = "", _ABSENT, int(number) if number != NEW else math.inf
+        held = self._held
+        if isinstance(position, int) and position < len(held):
+            name, value = held[position]
+        declared = schema.get("additionalProperties" if self.kind == "map" else "items")
+        if isinstance(position, int) and position < len(fixed := schema.get("prefixItems", ())):
+            declared = fixed[position]
+        if value is _ABSENT and held and not _resolve(declared, self._root):  # like its neighbours
+            declared = {"type": _TYPES.get(type(held[-1][1]), "string")}
+        return Field(name, key, declared, value, self._root)
+
+    @cached_property
+    def _held(self) -> list[tuple[str, Any]]:
+        if self.unset:
+            return []
+        return list(self.value.items()) if self.kind == "map" else [("", item) for item in self.value]
+
+    def read(self, reading: Reading, path: str) -> Any:
+        reading.keys[path] = self.key
+        if self.kind == "group":
+            read = {f.name: f.read(reading, f"{path}.{f.name}" if path else f.name) for f in self.parts}
+            return {name: value for name, value in read.items() if value is not _ABSENT}
+        if self.kind in ("list", "map", "optional"):
+            return self._read_items(reading, path)
+        if (text := reading.typed.pop(self.key, None)) is None:
+            return self.value
+        if not text and self.may_be_blank and (self.nullable or self.kind in ("number", "choice")):
+            return None if self.nullable else _ABSENT
+        if self.kind in ("line", "text"):
+            return text
+        with suppress(ValueError, StopIteration):
+            return number(text) if self.kind == "number" else next(c for c in self.choices if text == dump(c))
+        reading.problems[self.key] = N_("Enter a number.") if self.kind == "number" else N_("This is needed.")
+        return self.value
+
+    def _read_items(self, reading: Reading, path: str) -> Any:
+        items = [self.item(n) for n in re.findall(r"[0-9]{1,9}", reading.typed.pop(self.key, self.text))]
+        if self.kind == "optional":
+            return items[0].read(reading, path) if items else self.value
+        values: Args = {}
+        for position, item in enumerate(items):
+            name = reading.typed.pop(f"{item.key}:name", item.name) if self.kind == "map" else str(position)
+            if name in values or not (name or item.value is not _ABSENT):
+                reading.problems[f"{item.key}:name"] = N_("Give this a name of its own.")
+            value = item.read(reading, f"{path}.{name}")
+            if value is _ABSENT:
+                value = None if item.nullable else ""
+            values[name] = value
+        return values if self.kind == "map" else list(values.values())
+
+
+def dump(choice: Any) -> str:
+    return json.dumps(choice)
+
+
+def number(text: str) -> int | float:
+    """As people write it, so `.5` and `+5` too."""
+    with suppress(ValueError):
+        return int(text)
+    if not math.isfinite(value := float(text)):
+        raise ValueError(text)
+    return value
+
+
+def _form(request: Request) -> Field:
+    schema = request.call.args_schema
+    declared = {"properties": schema.get("properties", {}), "required": schema.get("required", ())}
+    return Field("", "", declared, request.call.args, schema)
 
 
 def fields_of(request: Request) -> list[Field]:
-    properties = request.call.args_schema.get("properties", {})
-    return [_field(name, properties.get(name), request) for name in {**properties, **request.call.args}]
+    return _form(request).parts
 
 
-def read(request: Request, typed: dict[str, str]) -> Args:
-    """The arguments that the typed text stands for. The tool's own validation comes after."""
-    fields = {field.name: field for field in fields_of(request)}
-    changes, problems = {}, {}
-    for name, text in typed.items():
-        if (field := fields.get(name)) is None:
-            problems[name] = "unknown argument"
-            continue
-        try:
-            changes[name] = field.read(text)
-        except (ValueError, RecursionError):
-            problems[name] = "must be a number" if field.kind == "number" else "must be valid JSON"
-    if problems:
-        causes = "; ".join(f"{name}: {problem}" for name, problem in problems.items())
-        raise Invalid(f"Invalid arguments. {causes}", problems)
-    return changes
+def read(request: Request, reading: Reading) -> Args:
+    """The arguments that the typed text changes. The tool's own validation comes after."""
+    call, args = request.call, _form(request).read(reading, "")
+    for key in reading.typed:  # those that no field took; the page leaves out an item that was removed
+        reading.problems[key] = N_("The tool takes nothing by this name.")
+    for name in call.args.keys() - args.keys():  # an edit can change an argument, but not take one away
+        reading.problems[reading.keys[name]] = N_("This is needed.")
+    if reading.problems:
+        raise Invalid(N_("Some values are not accepted."), reading.problems)
+    changed = (name for name, value in args.items() if not same(value, call.args.get(name, ...)))
+    return {name: _as_sent(args[name], call.args.get(name), call.sent.get(name)) for name in changed}
 
 
-def _field(name: str, declared: Any, request: Request) -> Field:
-    schema, value = _resolve(declared, request.call.args_schema), request.call.args.get(name)
-    options = [
-        _resolve(o, request.call.args_schema) for o in schema.get("anyOf") or schema.get("oneOf") or [schema]
-    ]
-    types = {kind for option in options for kind in _types(option)}
-    nullable, types = "null" in types, types - {"null"}
-    real = [option for option in options if _types(option) != ["null"]]
-    choices = [True, False] if types == {"boolean"} else real[0].get("enum", []) if len(real) == 1 else []
+def beside_fields(error: Invalid, reading: Reading) -> Invalid:
+    """The tool's problems by the keys of the form. Each goes to the nearest field that holds its path."""
+    problems = {}
+    for path, problem in error.fields.items():
+        while path and path not in reading.keys:
+            path = path.rpartition(".")[0]
+        problems[reading.keys[path]] = problem
+    return Invalid(problems.get("") or str(error), problems)
 
-    kind: Literal["line", "text", "number", "choice", "json"] = "json"
-    text = "" if value is None else json.dumps(value, ensure_ascii=False, indent=2)
-    if choices:
-        kind, text = "choice", "" if value is None else json.dumps(value)
-    elif types and types <= {"integer", "number"}:
-        kind = "number"
-    elif isinstance(value, str) or (value is None and types == {"string"}):
-        text = value or ""
-        kind = "text" if len(text) > 60 or "\n" in text or name in ("body", "content", "text") else "line"
-    choices = [choice for choice in choices if choice is not None]
-    return Field(name, kind, text, str(schema.get("description", "")), nullable, choices)
+
+def _as_sent(new: Any, shown: Any, sent: Any) -> Any:
+    """Leave out the defaults that were only shown, since a tool can tell them from values that were sent."""
+    match new, shown, sent:
+        case dict(), dict(), dict():
+            kept = (key for key in new if key in sent or not same(new[key], shown.get(key, ...)))
+            return {key: _as_sent(new[key], shown.get(key), sent.get(key)) for key in kept}
+        case list(), list(), list() if len(new) == len(shown) == len(sent):
+            return list(map(_as_sent, new, shown, sent))
+    return new
+
+
+def _fits(value: Any, schema: Args) -> bool:
+    """Whether a member of a union is the one that the value has."""
+    kind, types = _TYPES.get(type(value)), _types(schema)
+    if isinstance(value, dict) and (properties := schema.get("properties")):
+        tags = ((name, p["const"]) for name, p in properties.items() if isinstance(p, dict) and "const" in p)
+        return value.keys() <= properties.keys() and all(value.get(name) == tag for name, tag in tags)
+    return kind in types or (kind == "integer" and "number" in types)
 
 
 def _types(schema: Args) -> list[str]:
-    declared = schema.get("type", [])
+    declared = schema.get("type", ["object"] if "properties" in schema else [])
     return [declared] if isinstance(declared, str) else list(declared)
 
 
 def _resolve(schema: Any, root: Args) -> Args:
-    """Follow one local `$ref`, which is how Pydantic writes an enum. Anything deeper is edited as JSON."""
+    """Follow a local `$ref`, which is how Pydantic writes an enum or a model."""
     if not isinstance(schema, dict):
         return {}
     group, _, name = str(schema.get("$ref", "")).removeprefix("#/").partition("/")

@@ -1,7 +1,7 @@
 """The inbox: its page, the fragments that keep it live, and the two steps that only it takes."""
 
 import json
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 from fastapi import Query, Request
@@ -10,24 +10,23 @@ from pydantic import BaseModel, Field, StrictInt
 
 from signoff.core import review
 from signoff.core.limits import check_limits
-from signoff.core.request import Args, Decision, Person, Risk, Status, same
-from signoff.core.request import Request as Held
+from signoff.core.request import Args, Decision, Person, Risk
 from signoff.deployment import Signoff
-from signoff.errors import Invalid, StaleRevision
-from signoff.ledger import listing
+from signoff.errors import Conflict, Forbidden, Invalid
+from signoff.ledger import listing, queue
 from signoff.ledger.ledger import Answer
-from signoff.web import cards, forms
+from signoff.web import cards, forms, language, story, wording
+from signoff.web.language import N_
 from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(prefix="/inbox", tags=["Signoff pages"])
 
 PAGE = 25
-HISTORY: list[Status] = [status for status in get_args(Status) if status != "pending"]
 
 
 class Filters(BaseModel):
-    status: Status | Literal["", "history"] = ""  # empty: all that waits for a person
+    status: queue.View | Literal[""] = ""  # empty: waiting
     tool: str = ""
     risk: Risk | Literal[""] = ""
     requester: str = ""
@@ -40,6 +39,7 @@ class Filters(BaseModel):
 
 class Refresh(Filters):
     shown: cards.Ids = Field(default="", exclude=True)
+    since: int | None = Field(default=None, ge=0, lt=2**63, exclude=True)
 
 
 class Edit(BaseModel):
@@ -53,33 +53,30 @@ class Several(BaseModel):
     revisions: dict[str, StrictInt] = Field(min_length=1, max_length=cards.MAX_SHOWN)
 
 
-def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "") -> Args:
-    requester = filters.requester.strip()
+def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "", since: int | None = None) -> Args:
+    requester, view = filters.requester.strip(), filters.status or "waiting"
     if signoff.people.login != "project":  # the names of accounts are in lower case
         requester = requester.lower()
-
-    def newest(statuses: list[Status]) -> listing.Page[Held]:
-        return listing.list_requests(
-            signoff.db,
-            me,
-            statuses=statuses,
-            tool=filters.tool or None,
-            risk=filters.risk or None,
-            requester=requester or None,
-            limit=PAGE,
-            cursor=int(filters.cursor or 0),
-        )
-
-    page = newest(HISTORY if filters.status == "history" else [filters.status or "pending"])
-    # An unknown outcome must not sink under newer requests.
-    pinned = [] if filters.status or filters.cursor else newest(["unknown"]).items
-    listed = {request.id: request for request in (*pinned, *page.items)}
-    gone = cards.visible(signoff, (id for id in shown.split(",") if id not in listed), me)
-    people = signoff.people.everyone()
+    found = queue.read(
+        signoff.db,
+        me,
+        view,
+        tool=filters.tool or None,
+        risk=filters.risk or None,
+        requester=requester or None,
+        limit=PAGE,
+        cursor=int(filters.cursor or 0),
+        since=since,
+        shown=shown.split(","),
+    )
+    listed, people = {request.id for request in found.items}, signoff.people.everyone()
+    others = cards.visible(signoff, (id for id in shown.split(",") if id not in listed), me)
     return {
         "filters": filters,
-        "rows": [cards.row(request, me, people) for request in (*listed.values(), *gone)],
-        "next_cursor": page.next_cursor,
+        "view": view,
+        "past": view != "unknown" and view in ("history", *queue.HISTORY),
+        "queue": found,
+        "rows": [cards.row(request, me, people) for request in (*found.items, *others)],
     }
 
 
@@ -93,7 +90,7 @@ def _page(request: Request, signoff: Signoff, me: Person, filters: Filters, id: 
         asked_for=id,
         cards=found,
         tools=sorted({*listing.tool_names(signoff.db), filters.tool} - {""}),
-        history=HISTORY,
+        history=[status for status in queue.HISTORY if status != "unknown"],
         **_queue(signoff, me, filters),
     )
 
@@ -107,7 +104,7 @@ def inbox(
 
 @router.get("/rows", include_in_schema=False)
 def rows(request: Request, signoff: Deployment, me: Me, filters: Annotated[Refresh, Query()]) -> HTMLResponse:
-    return render(request, "rows.html", **_queue(signoff, me, filters, filters.shown))
+    return render(request, "rows.html", **_queue(signoff, me, filters, filters.shown, filters.since))
 
 
 @router.get("/cards", include_in_schema=False)
@@ -119,17 +116,34 @@ def some_cards(
 
 
 @router.post("/several", include_in_schema=False)
-def decide_several(signoff: Deployment, me: Me, several: Several) -> Args:
+def decide_several(request: Request, signoff: Deployment, me: Me, several: Several) -> Args:
     """All or nothing, each at the revision that was on screen."""
-    for id, revision in several.revisions.items():
-        current = signoff.ledger.get(id, me)
-        if current.review.revision != revision:  # so that the risk below is that of what gets decided
-            raise StaleRevision(f"A request for {current.call.name} has changed. Look again.")
-        if cards.needs_its_own_look(current):
-            raise Invalid("High-risk requests, confirm steps and questions are decided one at a time.")
+
+    def check_each() -> None:
+        for id, revision in several.revisions.items():
+            current = signoff.ledger.refresh(signoff.ledger.get(id, me))
+            try:
+                # First, so that the risk below is that of what gets decided.
+                review.check_answerable(current, me, revision)
+                if cards.needs_its_own_look(current):
+                    raise Invalid(N_("This one must be decided on its own."))
+                tried = Decision(type=several.type)
+                review.decide(current, me, tried, signoff.clock(), "inbox")
+            except (Conflict, Forbidden, Invalid) as error:
+                with language.speaking(request):
+                    named = {"what": current.call.description[:100], "id": id[:8]}
+                    why = wording.plain(str(error))
+                    said = language.gettext("Nothing was decided. “{what}” ({id}): {why}", **named, why=why)
+                raise type(error)(said) from None
+
     decision = {"type": several.type, "message": several.message}
     answers = [Answer(id, decision, revision) for id, revision in several.revisions.items()]
-    return {"decided": len(signoff.ledger.decide(me, answers, "inbox"))}
+    check_each()
+    try:
+        return {"decided": len(signoff.ledger.decide(me, answers, "inbox"))}
+    except Conflict:
+        check_each()  # someone came in between: name the request
+        raise
 
 
 @router.get("/{id}", response_class=HTMLResponse)
@@ -145,14 +159,20 @@ def diff(request: Request, id: str, signoff: Deployment, me: Me, edit: Edit) -> 
     old = signoff.ledger.get(id, me)
     review.check_answerable(old, me, edit.revision)
     if "edit" not in review.allowed_decisions(old):
-        raise Invalid("This request cannot be edited.")
-    changes = forms.read(old, edit.typed)
+        raise Invalid(N_("Its rule does not allow that decision."))
+    changes = forms.read(old, reading := forms.Reading(edit.typed))
     check_limits(changes)
-    if (edited := signoff.ledger.revise(old, changes)) is None:
+    try:
+        edited = signoff.ledger.revise(old, changes)
+    except Invalid as error:
+        raise forms.beside_fields(error, reading) from None
+    if edited is None:
         return render(request, "diff.html", new=None)
     new = review.decide(old, me, Decision(type="edit"), signoff.clock(), "inbox", edited)
     # The page sends this text as it is: JavaScript would round a large number on the way through.
     action = {"name": old.call.name, "args": changes}
     decision = json.dumps({"type": "edit", "revision": edit.revision, "edited_action": action})
-    changed = [key for key, value in new.call.args.items() if not same(old.call.args.get(key), value)]
-    return render(request, "diff.html", old=old, new=new, changed=changed, decision=decision)
+    dropped = [name for name in review.approvers(old) if name != me.name]
+    args = list(story.differences(old.call.args, new.call.args))
+    values = {"args": args, "dropped": dropped, "roles": review.roles_missing(new), "decision": decision}
+    return render(request, "diff.html", old=old, new=new, **values)

@@ -15,7 +15,8 @@ from typing_extensions import TypedDict
 from signoff.core.request import Person
 from signoff.deployment import Signoff
 from signoff.errors import Code, Invalid, SignoffError, Unauthenticated
-from signoff.web import access
+from signoff.web import access, language, wording
+from signoff.web.rendering import error_page, wants_page
 
 
 class Refusal(TypedDict):
@@ -28,11 +29,19 @@ class Refusal(TypedDict):
 
 def refusal(connection: HTTPConnection, error: SignoffError) -> Response:
     path, signed_out = connection.scope["path"], isinstance(error, Unauthenticated)
-    if signed_out and path.startswith(access.PAGES) and "text/html" in connection.headers.get("accept", ""):
-        return RedirectResponse(f"/signin?next={quote(path)}", 303)
-    body = Refusal(detail=str(error).encode(errors="replace").decode(), code=error.code)
-    if isinstance(error, Invalid) and error.fields:
-        body["fields"] = error.fields
+    if path.startswith((*access.PAGES, "/signin")) and wants_page(connection):
+        if signed_out:
+            query = connection.scope["query_string"].decode(errors="replace")
+            return RedirectResponse(f"/signin?next={quote(f'{path}?{query}' if query else path)}", 303)
+        wrong = language.N_("There is no page at this address.")
+        return error_page(connection, error.status, wrong if isinstance(error, Invalid) else str(error))
+    detail, fields = str(error), error.fields if isinstance(error, Invalid) else {}
+    if access.PERSON_HEADER in connection.headers:  # a page, which shows these as they are
+        with language.speaking(connection):
+            detail, fields = wording.plain(detail), {key: wording.plain(text) for key, text in fields.items()}
+    body = Refusal(detail=detail.encode(errors="replace").decode(), code=error.code)
+    if fields:
+        body["fields"] = fields
     return JSONResponse(body, error.status, {"www-authenticate": "Bearer"} if signed_out else None)
 
 

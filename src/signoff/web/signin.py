@@ -19,7 +19,7 @@ router = new_router(include_in_schema=False)
 
 
 def _our_page(path: str) -> str:
-    return path if re.fullmatch(r"/(inbox|chat)(/[0-9a-f-]{1,36})?", path) else "/inbox"
+    return path if re.fullmatch(r"/(inbox|chat)(/[0-9a-f-]{1,36})?(\?[!-~]*)?", path) else "/inbox"
 
 
 def _form(request: Request, signoff: Signoff, next: str, *, refused: bool) -> Response:
@@ -55,6 +55,7 @@ async def sign_in(
 ) -> Response:
     if (cookie := await _cookie_for(signoff, request, token.strip())) is None:
         return await asyncio.to_thread(_form, request, signoff, next, refused=True)
+    await asyncio.to_thread(signoff.accounts.sign_out, request.cookies.get(COOKIE, ""))  # the one it replaces
     # Behind a proxy that ends TLS, only the browser's Origin says https.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
     response = RedirectResponse(_our_page(next), 303, HEADERS)

@@ -1,12 +1,14 @@
-// One request on screen, in the inbox or the chat's dialog. Each decision carries the revision that it shows.
+// One request on screen, in the inbox or the chat. Each decision carries the revision that it shows.
+// What is typed in it is kept in the tab, so it outlasts a redraw, a reload and a sign-in.
 
+import { changeList, fill, markProblems, reset, typedIn } from "./fields.js";
 import { isChord, unsettle } from "./guard.js";
-import { $, $$, Refusal, call, fragment, say, show } from "./page.js";
+import { $, $$, Refusal, call, fragment, kept, say, trouble } from "./page.js";
 
 export class Card {
-  #initial = new Map(); // each input's value as the browser first gave it, with line breaks normalised
   #sending = false;
   #drawnAt = 0;
+  #unsent = {}; // typed text whose form is gone, by that form's name
 
   constructor(element, onDecided) {
     this.id = element.dataset.id;
@@ -20,7 +22,7 @@ export class Card {
 
   /** Whether replacing the card would take a form or typed text away from the reviewer. */
   get inUse() {
-    return Boolean($(".drawer:not([hidden])", this.element)) || this.#typed().length > 0;
+    return Boolean(this.#drawer) || this.#forms.some((form) => typedIn(form).length);
   }
 
   /** Take a newer rendering, fetched from `askedAt` on, as far as that cannot mislead the reviewer. */
@@ -28,39 +30,64 @@ export class Card {
     const [old, next] = [this.element.dataset, fresh.dataset];
     if (this.#sending || askedAt < this.#drawnAt || old.version === next.version) return;
     const stillOpen = next.status === "pending";
-    if (stillOpen && old.revision === next.revision && "myTurn" in old === "myTurn" in next) {
+    if (stillOpen && this.pending && old.revision === next.revision && "myTurn" in old === "myTurn" in next) {
       for (const part of $$("[data-live]", fresh)) {
         $(`[data-live=${part.dataset.live}]`, this.element).replaceWith(part);
       }
       old.version = next.version;
     } else if (this.inUse || (stillOpen && "myTurn" in old && old.revision !== next.revision)) {
       // Another call must never slip in under the Approve button, so the reviewer asks for it.
-      if ($("[data-latest]", this.element).hidden) this.#notify(say("changed"), true);
+      if (!this.#notice.textContent.includes(next.news)) this.#notify(say("changed", { news: next.news }), true);
     } else {
       this.#replace(fresh);
     }
   }
 
+  /** Make its buttons wait again, as they do by themselves when they appear or move. */
   arm() {
     $$("[data-decides]", this.element).forEach(unsettle);
   }
 
-  /** Act on a shortcut. None decides: it opens a form, or leads to Approve. */
+  /** Act on a shortcut. None decides: it opens a form, or leads to Approve or to what is asked. */
   press(action) {
-    if (action !== "approve") return this.#open(action);
-    $("[data-approve]", this.element)?.focus();
+    const asked = $(":is([data-form=answer], [data-form=settle]) [data-key]", this.element);
+    if (asked) asked.focus();
+    else if (action === "approve") $("[data-approve]", this.element)?.focus();
+    else if (this.#form(action)) this.#open(action);
+  }
+
+  get #forms() {
+    return $$("[data-form]", this.element);
+  }
+
+  get #drawer() {
+    return $(".drawer:not([hidden])", this.element);
+  }
+
+  get #notice() {
+    return $("[data-notice]", this.element);
+  }
+
+  get #revision() {
+    return Number(this.element.dataset.revision);
+  }
+
+  #form(name) {
+    return $(`[data-form=${name}]`, this.element);
   }
 
   #adopt(element) {
     this.element = element;
     this.#drawnAt = performance.now();
-    this.#initial = new Map($$("[data-key]", element).map((input) => [input, valueOf(input)]));
     element.addEventListener("click", (event) => this.#click(event));
     element.addEventListener("submit", (event) => {
       event.preventDefault();
       this.#submit(event.target);
     });
-    element.addEventListener("input", () => $("[data-diff]", element)?.replaceChildren());
+    element.addEventListener("input", () => {
+      $("[data-diff]", element)?.replaceChildren();
+      this.#keep();
+    });
     element.addEventListener("keydown", (event) => {
       const form = event.target.closest("form");
       if (!form || event.isComposing) return;
@@ -72,75 +99,103 @@ export class Card {
         this.#open(null);
       }
     });
+    this.#restore();
   }
 
-  #typed() {
-    return [...this.#initial].filter(([input, first]) => valueOf(input) !== first).map(([input]) => input);
+  #keep() {
+    const typed = { ...this.#unsent };
+    for (const form of this.#forms) {
+      const [name, entries] = [form.dataset.form, typedIn(form)];
+      if (entries.length) typed[name] = [...(typed[name] ?? []), ...entries];
+      $(`[data-open=${name}]`, this.element)?.toggleAttribute("data-draft", entries.length > 0);
+    }
+    const open = this.#drawer?.dataset.form;
+    kept.set(`draft.${this.id}`, open || Object.keys(typed).length ? { open, typed } : null);
+  }
+
+  #restore() {
+    const { open, typed = {} } = kept.get(`draft.${this.id}`) ?? {};
+    const left = Object.entries(typed).map(([name, entries]) => [name, fill(this.#form(name), entries)]);
+    this.#unsent = Object.fromEntries(left.filter(([, entries]) => entries.length));
+    const lines = left.flatMap(([name, entries]) =>
+      entries.map(([key, text]) => (name === "edit" ? `${decodeURIComponent(key)}: ${text}` : text)),
+    );
+    $("[data-unsent] .text", this.element).textContent = lines.join("\n");
+    $("[data-unsent]", this.element).hidden = !lines.length;
+    this.#show(open);
   }
 
   #replace(fresh) {
     const focused = this.element.contains(document.activeElement);
-    // In a dialog, the cards below must stay where they are.
+    // The cards below must stay where they are.
     if (this.element.nextElementSibling) {
       const limit = fresh.dataset.status === "pending" ? "minHeight" : "height"; // a call to decide shows whole
       fresh.style[limit] = `${this.element.getBoundingClientRect().height}px`;
     }
     this.element.replaceWith(fresh);
     this.#adopt(fresh);
-    this.arm();
     if (focused) fresh.focus({ preventScroll: true });
   }
 
-  async #reload() {
+  async #fetch() {
     const fresh = $(".card", await fragment(`/inbox/cards?ids=${this.id}`));
     if (!fresh) throw new Refusal(404);
-    this.#replace(fresh);
+    return fresh;
   }
 
-  /** Show the newest revision, with what was typed carried over. */
-  async #catchUp() {
-    const [typed, open] = [this.#typed(), $(".drawer:not([hidden])", this.element)?.dataset.form];
-    await this.#reload();
-    if (open) this.#open(open);
-    for (const input of typed.filter(({ type }) => type !== "radio")) {
-      const form = `[data-form=${input.form.dataset.form}]`;
-      const twin = $(`${form} [data-key="${CSS.escape(input.dataset.key)}"]`, this.element);
-      if (twin) twin.value = input.value;
-    }
+  /** Draw the request as it is now, from its top, where its outcome and its changes are. */
+  async #reload() {
+    this.#replace(await this.#fetch());
+    $("header", this.element).scrollIntoView({ block: "nearest" });
+    $("[data-state]", this.element)?.firstElementChild.scrollIntoView({ block: "nearest" });
   }
 
   #click(event) {
     const button = event.target.closest("button");
-    if (!button || button.ariaDisabled || event.detail > 1) return;
+    if (!button) return;
     const { dataset } = button;
     if ("approve" in dataset) this.#decide({ type: "approve" });
-    else if ("open" in dataset) this.#open(button.ariaExpanded === "true" ? null : dataset.open);
-    else if ("close" in dataset) this.#open(null);
     else if ("send" in dataset) this.#record("decision", dataset.send);
-    else if ("settle" in dataset) this.#record("settle", { outcome: dataset.settle });
-    else if ("latest" in dataset) this.#attempt(() => this.#catchUp());
+    else if ("add" in dataset || "remove" in dataset) changeList(button);
+    else if (event.detail > 1) return;
+    else if ("open" in dataset) this.#open(button.ariaExpanded === "true" ? null : dataset.open);
+    else if ("latest" in dataset) this.#attempt(() => this.#reload());
+    else if ("close" in dataset) {
+      reset(button.form);
+      $("[data-diff]", button.form)?.replaceChildren();
+      this.#open(null);
+    } else if ("discard" in dataset) {
+      this.#unsent = {};
+      button.parentNode.hidden = true;
+      this.#open(null);
+    }
   }
 
-  #open(name) {
-    const form = $(`[data-form=${name}]`, this.element) ?? (name === "respond" && $("[data-form=answer]", this.element));
-    if (name && !form) return;
+  #show(name) {
+    const form = this.#form(name);
     for (const drawer of $$(".drawer", this.element)) drawer.hidden = drawer !== form;
     for (const button of $$("[data-open]", this.element)) button.ariaExpanded = button.dataset.open === name;
     // While an edit is open, Approve would run the call without it.
     $("[data-approve]", this.element)?.toggleAttribute("disabled", Boolean(form));
-    (form ? $("[data-key]", form) : this.element).focus({ preventScroll: true });
-    if (form) form.scrollIntoView({ block: "nearest" });
+    this.#keep();
+    return form;
+  }
+
+  #open(name) {
+    const form = this.#show(name);
+    (form ? ($("[data-key]:not([hidden])", form) ?? form) : this.element).focus({ preventScroll: true });
+    form?.scrollIntoView({ block: "nearest" });
   }
 
   #submit(form) {
-    if (form.dataset.decision) {
-      const input = $("[data-key]:not([type=radio]), :checked", form);
-      return this.#decide({ type: form.dataset.decision, message: input?.value ?? "" });
+    const changes = () => Object.fromEntries(typedIn(form));
+    const typed = changes();
+    if (form.dataset.decision) return this.#decide({ type: form.dataset.decision, message: typed.message ?? "" });
+    if (form.dataset.form === "withdraw") return this.#record("cancel", {});
+    if (form.dataset.form === "settle") {
+      return typed.outcome ? this.#record("settle", typed) : this.#notify(say("choose"));
     }
-    const changes = () =>
-      Object.fromEntries(this.#typed().filter((i) => i.form === form).map((i) => [i.dataset.key, i.value]));
     return this.#attempt(async () => {
-      const typed = changes();
       const diff = await fragment(`/inbox/${this.id}/diff`, { revision: this.#revision, typed });
       if (JSON.stringify(typed) !== JSON.stringify(changes())) return; // typed on meanwhile
       const place = $("[data-diff]", form);
@@ -150,10 +205,6 @@ export class Card {
     });
   }
 
-  get #revision() {
-    return Number(this.element.dataset.revision);
-  }
-
   #decide(decision) {
     return this.#record("decision", { ...decision, revision: this.#revision });
   }
@@ -161,12 +212,12 @@ export class Card {
   #record(route, body) {
     return this.#attempt(async () => {
       await call(`/api/approvals/${this.id}/${route}`, body);
-      for (const input of this.#initial.keys()) this.#initial.set(input, valueOf(input));
+      this.#forms.forEach(reset);
       this.#open(null);
+      this.#drawnAt = performance.now();
       // The decision is stored. If this read fails, the next poll draws the outcome.
       await this.#reload().catch(() => {});
       $("[data-said]", this.element).textContent = say("recorded");
-      $("[data-confirming] .banner", this.element.parentNode ?? this.element)?.scrollIntoView({ block: "nearest" });
       this.onDecided();
     });
   }
@@ -176,41 +227,30 @@ export class Card {
     this.#sending = true;
     this.element.ariaBusy = "true";
     this.#notify("");
-    this.#markFields({});
+    const form = this.#form("edit");
+    if (form) markProblems(form, {});
     try {
       await action();
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
-      if (!this.#markFields(error.fields)) this.#notify(error.message, error.status === 409);
-      $("[data-notice]", this.element).scrollIntoView({ block: "nearest" });
+      if (!(form && !form.hidden && markProblems(form, error.fields))) await this.#explain(error);
     } finally {
       this.#sending = false;
       this.element.ariaBusy = null;
     }
   }
 
-  /** Put each problem beside its field. Returns whether there were some, and all found a place. */
-  #markFields(problems) {
-    const entries = Object.entries(problems);
-    let placed = 0;
-    for (const input of $$("[data-form=edit] [data-key]", this.element)) {
-      const { key } = input.dataset;
-      const own = entries.filter(([path]) => path === key || path.startsWith(`${key}.`));
-      const text = own.map(([path, problem]) => (path === key ? problem : `${path}: ${problem}`)).join("; ");
-      show($(".problem", input.parentNode), text);
-      input.ariaInvalid = own.length ? "true" : null;
-      if (own.length && !placed) input.focus();
-      placed += own.length;
-    }
-    return placed > 0 && placed === entries.length;
+  async #explain(error) {
+    const outdated = error.status === 409 && !error.needsSignIn;
+    const fresh = outdated && (await this.#fetch().catch(() => null));
+    if (error.needsSignIn) trouble(error);
+    this.#notify(outdated ? say("notRecorded", { news: fresh?.dataset.news ?? error.message }) : error.message, outdated);
+    this.#notice.scrollIntoView({ block: "nearest" });
   }
 
   #notify(text, outdated = false) {
-    const notice = $("[data-notice]", this.element);
-    notice.hidden = !text;
-    $("[role=alert]", notice).textContent = text;
-    $("[data-latest]", notice).hidden = !outdated;
+    this.#notice.hidden = !text;
+    $("[role=alert]", this.#notice).textContent = text;
+    $("[data-latest]", this.#notice).hidden = !outdated;
   }
 }
-
-const valueOf = (input) => (input.type === "radio" ? input.checked : input.value);

@@ -90,7 +90,6 @@ listen("keydown", (event) => {
   const button = deciding(event.target);
   follow(null); // whatever moves next, the reader has asked for
   plainKeyDown = !isChord(event);
-  setTimeout(() => (plainKeyDown = false));
   if (!button) return;
   if (isChord(event)) {
     stop(event);
@@ -103,7 +102,11 @@ listen("keydown", (event) => {
     button.closest("[tabindex]")?.focus({ preventScroll: true });
   }
 });
-listen("keyup", (event) => event.key === " " && deciding(event.target) && stop(event));
+listen("keyup", (event) => {
+  plainKeyDown = false;
+  if (event.key === " " && deciding(event.target)) stop(event);
+});
+addEventListener("blur", () => (plainKeyDown = false));
 for (const type of ["pointermove", "pointerdown"]) listen(type, follow);
 for (const type of ["wheel", "pointercancel"]) addEventListener(type, () => follow(null), { passive: true });
 for (const type of ["scroll", "resize"]) listen(type, survey);

@@ -1,137 +1,106 @@
-// The inbox. A live update changes a row where it stands and adds new ones below, so nothing ever moves.
+// The inbox: the address says which request is open and how the queue is filtered.
 
 import { Card } from "./card.js";
 import { isTyping } from "./guard.js";
-import { $, $$, fragment, poll, say, show, trouble } from "./page.js";
-import { reviewSelected, showSelection } from "./several.js";
+import { $, fragment, poll, trouble } from "./page.js";
+import { markCurrent, redraw, rowOf, rows, showMore, update } from "./queue.js";
+import { reviewTicked, ticked } from "./several.js";
 
-const MAX_ROWS = 100;
-const [main, list, detail] = [$("main"), $("#rows"), $("#detail")];
-const cards = new Map(); // those opened before keep what was typed in them
-const arrived = new Set();
+const [main, detail, filters] = [$("main"), $("#detail"), $("#filters")];
 let currentId = null;
 let current = null; // null while it loads, so that no key reaches a call that is not on screen
-
-const rowOf = (id) => $(`[data-id="${id}"]`, list);
-const rowsUrl = (shown) => `/inbox/rows?${new URLSearchParams([...new URLSearchParams(location.search), ["shown", shown]])}`;
+let listed = location.search; // the filters that the queue shows
 
 const refresh = poll(async () => {
   const [card, askedAt] = [current, performance.now()];
-  const [page, one] = await Promise.all([
-    fragment(rowsUrl($$(".row", list).map((row) => row.dataset.id))),
-    card && fragment(`/inbox/cards?ids=${card.id}`),
-  ]);
-  if (one && card === current && $(".card", one)) card.offer($(".card", one), askedAt);
-  const wasEmpty = !list.children.length;
-  for (const fresh of $$(".row", page)) {
-    const row = rowOf(fresh.dataset.id);
-    if (row) {
-      updateRow(row, fresh);
-      continue;
-    }
-    if (!wasEmpty) arrived.add(fresh.dataset.id);
-    if (list.children.length < MAX_ROWS) list.append(fresh);
-  }
-  showQueue();
+  const [one] = await Promise.all([card && fragment(`/inbox/cards?ids=${card.id}`), update()]);
+  if (card !== current) return;
+  if (!card) return currentId && $("#not-found").hidden && open(currentId); // its first load failed
+  $(".card", one) ? card.offer($(".card", one), askedAt) : await open(card.id);
 });
-
-function updateRow(row, fresh) {
-  if (row.dataset.version === fresh.dataset.version) return;
-  const [box, freshBox] = [$("input", row), $("input", fresh)];
-  if (freshBox) freshBox.checked = Boolean(box?.checked) && row.dataset.revision === fresh.dataset.revision;
-  const focused = row.contains(document.activeElement);
-  row.replaceWith(fresh);
-  if (focused) $("a", fresh).focus({ preventScroll: true });
-}
-
-function showQueue() {
-  $("#empty").hidden = list.children.length > 0;
-  show($("#arrived"), arrived.size ? say("new", { count: arrived.size }) : "");
-  for (const row of list.children) $("a", row).ariaCurrent = row.dataset.id === currentId ? "true" : null;
-  showSelection();
-}
 
 async function open(id, { focus = true } = {}) {
   [currentId, current] = [id, null];
   detail.replaceChildren();
   $("#nothing-open").hidden = Boolean(id);
   $("#not-found").hidden = true;
-  showQueue();
+  markCurrent(id);
   if (!id) return;
   rowOf(id)?.scrollIntoView({ block: "nearest" });
-  if (!cards.get(id)?.inUse) {
-    const element = $(".card", await fragment(`/inbox/cards?ids=${id}`));
-    if (id !== currentId || current) return;
-    if (!element) return void ($("#not-found").hidden = false);
-    cards.set(id, new Card(element, refresh));
-  }
-  current = cards.get(id);
-  detail.replaceChildren(current.element);
+  const element = $(".card", await fragment(`/inbox/cards?ids=${id}`));
+  if (id !== currentId || current) return;
+  if (!element) return void ($("#not-found").hidden = false);
+  current = new Card(element, refresh);
+  detail.replaceChildren(element);
   detail.parentNode.scrollTop = 0;
-  if (focus) current.element.focus({ preventScroll: true });
-}
-
-function go(row) {
-  if (!row) return;
-  history.pushState(null, "", $("a", row).href);
-  followAddress();
+  if (focus) element.focus({ preventScroll: true });
 }
 
 function followAddress() {
+  if (location.search !== listed) return location.reload(); // back, past a change of the filters
   const id = location.pathname.match(/^\/inbox\/([0-9a-f]+)$/)?.[1] ?? null;
   main.toggleAttribute("data-reading", Boolean(id));
   open(id).catch(trouble);
 }
 
-list.addEventListener("click", (event) => {
-  if (!event.target.closest("a") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+function go(path) {
+  history.pushState(null, "", path + listed);
+  followAddress();
+}
+
+function applyFilters(event) {
   event.preventDefault();
-  go(event.target.closest(".row"));
+  const query = String(new URLSearchParams([...new FormData(filters)].filter(([, value]) => value)));
+  history.replaceState(null, "", location.pathname + (query && `?${query}`));
+  listed = location.search;
+  redraw().catch(trouble);
+}
+
+main.addEventListener("click", (event) => {
+  const link = event.target.closest(".row a, .back");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(link.pathname);
 });
-list.addEventListener("change", showSelection);
 addEventListener("popstate", followAddress);
-$("#filters").addEventListener("change", (event) => event.currentTarget.submit());
+for (const type of ["change", "submit"]) filters.addEventListener(type, applyFilters);
 $("#show-help").onclick = () => $("#help").showModal();
-$("#review").onclick = () => reviewSelected(refresh).catch(trouble);
+$("#review").onclick = () => reviewTicked(refresh).catch(trouble);
 
-// Only on request does the queue go back to newest first, without what has been decided.
-$("#arrived").onclick = async () => {
-  const page = await fragment(rowsUrl("")).catch(trouble);
-  if (!page) return;
-  list.replaceChildren(...$$(".row", page));
-  $("#paging").replaceWith($("#paging", page));
-  list.parentNode.scrollTop = 0;
-  arrived.clear();
-  showQueue();
-};
+async function step(direction) {
+  const next = () => (rowOf(currentId) ? rowOf(currentId)[direction] : rows()[0]);
+  if (!next()) await (direction === "nextElementSibling" ? showMore() : $("#arrived").hidden || redraw());
+  if (next()) go($("a", next()).pathname);
+}
 
-const step = (direction) => go(rowOf(currentId) ? rowOf(currentId)[direction] : list.firstElementChild);
+// None of these decides anything: see guard.js.
 const KEYS = {
-  j: () => step("nextElementSibling"),
-  k: () => step("previousElementSibling"),
-  a: () => !$("#selection").hidden ? $("#review").click() : current?.press("approve"),
+  j: () => step("nextElementSibling").catch(trouble),
+  k: () => step("previousElementSibling").catch(trouble),
+  a: () => (ticked().length ? $("#review").click() : current?.press("approve")),
   r: () => current?.press("reject"),
   e: () => current?.press("edit"),
   m: () => current?.press("respond"),
-  x: () => $(`[data-id="${currentId}"] input`, list)?.click(),
-  b: () => $("#selection").hidden || $("#review").click(),
+  x: () => $(`#rows > [data-id="${currentId}"] input`)?.click(),
+  b: () => ticked().length && $("#review").click(),
   "?": () => $("#help").showModal(),
 };
 
 document.addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
-  const typing = event.target.closest("textarea, select, input:not([type=checkbox])");
-  if (!key || typing || $("dialog[open]")) return;
-  if (event.ctrlKey || event.metaKey || event.altKey || (event.repeat && !"jk".includes(key))) return;
-  if (isTyping(event, Object.hasOwn(KEYS, key)) || !Object.hasOwn(KEYS, key)) return;
+  const inField = event.target.closest("textarea, select, input:not([type=checkbox], [type=radio])");
+  if (!key || inField || $("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const isShortcut = Object.hasOwn(KEYS, key);
+  if (key === " " || isTyping(event, isShortcut) || !isShortcut || (event.repeat && !"jk".includes(key))) return;
   event.preventDefault();
   KEYS[key]();
 });
 
 if ($(".card", detail)) {
   current = new Card($(".card", detail), refresh);
-  cards.set((currentId = current.id), current);
-  showQueue();
-} else if (!main.hasAttribute("data-reading") && list.children.length && detail.parentNode.offsetParent) {
-  open(list.firstElementChild.dataset.id, { focus: false }).catch(trouble);
+  currentId = current.id;
+} else if (!main.hasAttribute("data-reading") && rows().length && detail.parentNode.offsetParent) {
+  history.replaceState(null, "", $("a", rows()[0]).pathname + listed); // so that a reload shows the same one
+  open(rows()[0].dataset.id, { focus: false }).catch(trouble);
 }
+markCurrent(currentId);

@@ -1,21 +1,53 @@
 // Deciding several requests at once. Their whole calls are shown first, and those revisions are sent.
 
-import { $, $$, call, fragment, say, show } from "./page.js";
+import { isChord } from "./guard.js";
+import { $, $$, Refusal, call, fragment, hint, kept, say, show } from "./page.js";
 
-const dialog = $("#several");
-const checked = () => $$("#rows input:checked");
+const MAX_TICKED = 100;
+const [dialog, drawer, reason] = [$("#several"), $("#several form"), $("#several-reason")];
+const ticks = new Map(kept.get("ticks")); // id → revision. They outlast a filter and a reload
 
-export function showSelection() {
-  const count = checked().length;
-  const [label, text] = [$("#selection span"), say("selected", { count })];
-  $("#selection").hidden = !count;
+export const ticked = () => [...ticks.keys()];
+
+export function showTicks() {
+  kept.set("ticks", [...ticks]);
+  for (const box of $$("#rows input")) box.checked = ticks.has(box.closest(".row").dataset.id);
+  const [label, text] = [$("#selection span"), say("selected", { count: ticks.size })];
+  $("#selection").hidden = !ticks.size;
   if (label.textContent !== text) label.textContent = text; // or a screen reader repeats it at each poll
 }
 
-export async function reviewSelected(onDecided) {
-  const ids = checked().map((box) => box.closest(".row").dataset.id);
-  $("[data-cards]", dialog).replaceChildren(await fragment(`/inbox/cards?brief=true&ids=${ids}`));
+/** A tick goes when its request has changed, or no longer waits for this person. */
+export function updateTick(row) {
+  const { id, revision, status } = row.dataset;
+  if (status !== "pending" || ticks.get(id) !== revision || ($(".pick", row) && !$("input", row))) ticks.delete(id);
+}
+
+function untickAll() {
+  ticks.clear();
+  showTicks();
+}
+
+// A reason belongs to the requests that it was typed for, and goes out with no others.
+const batch = () => String($$(".card", dialog).map((card) => card.dataset.id).sort());
+const keepReason = () => kept.set("reason", reason.value ? { batch: batch(), text: reason.value } : null);
+
+function showReason(open) {
+  drawer.hidden = !open;
+  $("[data-open]", dialog).ariaExpanded = open;
+  $("[data-all=approve]", dialog).disabled = open;
+}
+
+export async function reviewTicked(onDecided) {
+  const page = await fragment(`/inbox/cards?brief=true&ids=${ticked()}`);
+  const cards = $$(".card[data-my-turn]", page);
+  for (const id of ticked()) if (!cards.some((card) => card.dataset.id === id)) ticks.delete(id);
+  showTicks();
+  if (!cards.length) return;
+  $("[data-cards]", dialog).replaceChildren(...cards);
   show($("[role=alert]", dialog), "");
+  reason.value = kept.get("reason")?.batch === batch() ? kept.get("reason").text : "";
+  showReason(Boolean(reason.value));
   for (const button of $$("[data-all]", dialog)) button.onclick = () => decide(button.dataset.all, onDecided);
   dialog.showModal();
   $(".stack", dialog).scrollTop = 0;
@@ -24,17 +56,39 @@ export async function reviewSelected(onDecided) {
 async function decide(type, onDecided) {
   if (dialog.ariaBusy) return;
   dialog.ariaBusy = "true";
-  const reason = $("#several-reason");
   const revisions = Object.fromEntries($$(".card", dialog).map(({ dataset }) => [dataset.id, +dataset.revision]));
   try {
-    await call("/inbox/several", { type, revisions, message: reason.value });
-    reason.value = "";
-    for (const box of checked()) box.checked = false;
+    await call("/inbox/several", { type, revisions, message: type === "reject" ? reason.value : null });
+    kept.set("reason", null);
+    untickAll();
     dialog.close();
   } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
     show($("[role=alert]", dialog), error.message);
+    $("[role=alert]", dialog).scrollIntoView({ block: "nearest" });
   } finally {
     dialog.ariaBusy = null;
     onDecided();
   }
 }
+
+$(".queue .scroll").addEventListener("change", ({ target }) => {
+  const { id, revision } = target.closest(".row").dataset;
+  if (!target.checked) ticks.delete(id);
+  else if (ticks.size < MAX_TICKED) ticks.set(id, revision);
+  else hint(say("tooMany", { count: MAX_TICKED }));
+  showTicks();
+});
+$("#untick").onclick = untickAll;
+$("[data-open]", dialog).onclick = () => {
+  showReason(true);
+  reason.focus();
+};
+$("[data-close]", dialog).onclick = () => {
+  reason.value = "";
+  keepReason();
+  showReason(false);
+  $("[data-open]", dialog).focus();
+};
+reason.oninput = keepReason;
+reason.onkeydown = (event) => void (isChord(event) && !event.repeat && $("[data-all=reject]", dialog).click());

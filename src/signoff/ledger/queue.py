@@ -1,0 +1,148 @@
+"""The inbox's views of the ledger, with their totals. The request that moved last comes first.
+
+Within a lane, requests that await the same people form a *group*. There are few groups, so a view is a
+choice of groups, its totals come from one index, and a page is a merge of short reads of that index.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select
+
+from signoff.core import review
+from signoff.core.request import Person, Request, Status
+from signoff.ledger import audit
+from signoff.ledger.database import Database
+from signoff.ledger.listing import lanes_for
+from signoff.ledger.tables import requests
+
+View = Literal["waiting", "mine", "escalated", "history"] | Status
+HISTORY: list[Status] = [status for status in get_args(Status) if status != "pending"]
+Where = tuple[ColumnElement[bool], ...]
+
+
+class Awaits(NamedTuple):
+    """Whom a pending or unknown request waits for. It is stored, as JSON, in the column `awaits`."""
+
+    status: Status
+    escalated: bool
+    rules: list[tuple[Sequence[str], bool]] | None  # unmet, as (roles, self-approval); None for a question
+    voters: list[str]
+
+    @classmethod
+    def of(cls, request: Request) -> "Awaits | None":
+        if request.status not in ("pending", "unknown"):
+            return None
+        pending = request.status == "pending"
+        unmet = [v for v in request.review.verdicts if not pending or review.missing_for(request, v)]
+        return cls(
+            request.status,
+            pending and request.review.escalated_at is not None,
+            None if request.is_question else [(review.roles_for(request, v), v.self_approval) for v in unmet],
+            sorted(review.approvers(request)) if pending else [],
+        )
+
+    def includes(self, person: Person, *, own: bool) -> bool:
+        if self.rules is None:
+            return own
+        helps = any(person.holds(*roles) and (alone or not own) for roles, alone in self.rules)
+        return helps and person.name not in self.voters
+
+
+@dataclass(frozen=True)
+class _Group:
+    where: Where
+    count: int
+    views: set[str]
+
+
+@dataclass(frozen=True)
+class Queue:
+    items: list[Request]
+    next_cursor: str | None
+    totals: Counter[str]  # by view: all of those that wait, and the one that was asked for
+    new: int  # how many have joined the view after `since`, and are not among `shown`
+    as_of: int  # the `since` for next time
+
+
+def read(
+    db: Database,
+    person: Person,
+    view: View,
+    *,
+    tool: str | None = None,
+    risk: str | None = None,
+    requester: str | None = None,
+    limit: int = 25,
+    cursor: int | None = None,
+    since: int | None = None,
+    shown: Sequence[str] = (),
+) -> Queue:
+    """The first page of `waiting` begins with unknown outcomes, which must not sink under newer requests."""
+    with db.read() as connection:
+        as_of, _ = audit.head(connection)
+        groups: list[_Group] = []
+        for lane, shared in lanes_for(connection, person, tool, risk).items():
+            if shared or requester in (None, person.name):
+                who = requester if shared else person.name
+                where: Where = (requests.c.lane == lane, *([requests.c.requester == who] if who else []))
+                groups += _waiting(connection, person, where, by_requester=who is not None)
+                if view != "unknown" and view in ("history", *HISTORY):
+                    groups += _past(connection, where, view)
+        totals: Counter[str] = Counter()
+        for group in groups:
+            totals.update(dict.fromkeys(group.views, group.count))
+
+        chosen = [group for group in groups if view in group.views]
+        pinned = [group for group in chosen if view == "waiting" and "unknown" in group.views]
+        rest = [group for group in chosen if view != "waiting" or "unknown" not in group.views]
+        first = [] if cursor else _latest(connection, pinned, limit, None)
+        found = _latest(connection, rest, limit + 1, cursor)
+        order = [seq for _, seq in (*first, *found[:limit])]
+        bodies = connection.execute(select(requests.c.seq, requests.c.body).where(requests.c.seq.in_(order)))
+        by_seq = {seq: Request.model_validate_json(body) for seq, body in bodies}
+        new = 0
+        for group in () if since is None else chosen:
+            arrived = (requests.c.moved > since, requests.c.id.not_in(shown))
+            new += connection.scalar(_count(*group.where, *arrived)) or 0
+    next_cursor = str(found[limit - 1][0]) if len(found) > limit else None
+    return Queue([by_seq[seq] for seq in order], next_cursor, totals, new, as_of)
+
+
+def _count(*where: ColumnElement[bool]) -> Select[Any]:
+    return select(func.count()).select_from(requests).where(*where)
+
+
+def _waiting(connection: Connection, person: Person, where: Where, *, by_requester: bool) -> Iterator[_Group]:
+    own = requests.c.requester == person.name
+    query = select(requests.c.awaits, func.count(), func.count().filter(own))
+    if by_requester:  # lets the planner take the requester's own index
+        query = query.where(requests.c.status.in_(("pending", "unknown")))
+    query = query.where(*where, requests.c.awaits.is_not(None)).group_by(requests.c.awaits)
+    for text, count, owned in connection.execute(query).all():
+        awaits = Awaits(*json.loads(text))
+        for is_own, part in ((True, owned), (False, count - owned)):
+            views = {"waiting", awaits.status}
+            views |= {"escalated"} if awaits.escalated else set()
+            views |= {"mine"} if awaits.includes(person, own=is_own) else set()
+            if part:
+                yield _Group((*where, requests.c.awaits == text, own if is_own else ~own), part, views)
+
+
+def _past(connection: Connection, where: Where, view: View) -> Iterator[_Group]:
+    for status in HISTORY if view == "history" else [view]:
+        if count := connection.scalar(_count(*where, requests.c.status == status)):
+            yield _Group((*where, requests.c.status == status), count, {view})
+
+
+def _latest(
+    connection: Connection, groups: Sequence[_Group], limit: int, before: int | None
+) -> list[tuple[int, int]]:
+    """Each as (moved, seq)."""
+    query = select(requests.c.moved, requests.c.seq).order_by(requests.c.moved.desc()).limit(limit)
+    query = query.where(requests.c.moved < before) if before else query
+    found = (tuple(row) for group in groups for row in connection.execute(query.where(*group.where)))
+    return sorted(found, reverse=True)[:limit]
