@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.browser.team import mail, person, team_server, unique
+from tests.browser.team import held, mail, person, team_server, unique
 from tests.harness import APPROVE, Server, free_port, until
 
 RESUME = "/api/chat/approval/resume"
@@ -132,6 +132,38 @@ def test_reply_says_when_someone_else_must_decide(team):
     assert resume(asker, paused, True).status_code == 403
     reviewer.decide(paused["interrupts"][0]["request_id"], APPROVE)
     until(lambda: "Published" in asker.http.get(f"/api/chat/{paused['thread_id']}").json()["content"])
+
+
+@pytest.mark.parametrize("by_admin", [False, True])
+def test_requester_or_admin_withdraws_on_the_record_and_the_conversation_goes_on(team, by_admin):
+    asker, reviewer, stranger = person(team), person(team, "reviewer"), person(team)
+    thread, request = held(asker, mail(subject := unique()))
+    cancel, who = f"/api/approvals/{request}/cancel", person(team, "admin") if by_admin else asker
+    assert [other.http.post(cancel).status_code for other in (stranger, reviewer)] == [404, 403]
+    assert who.http.post(cancel).json()["status"] == "cancelled"
+    assert f"{who.name} withdrew" in asker.answer(thread)
+    assert ("withdrawn", who.name) in [(event["event"], event["actor"]) for event in asker.events(request)]
+    assert (who.http.post(cancel).status_code, reviewer.decide(request, APPROVE).status_code) == (409, 409)
+    assert not team.mails(subject)
+
+
+def test_withdrawal_that_races_an_approval_succeeds_only_if_nothing_is_sent(team):
+    asker, reviewer = person(team), person(team, "reviewer")
+    for _ in range(3):
+        thread, request = held(asker, mail(subject := unique()))
+        with ThreadPoolExecutor() as pool:
+            pool.submit(reviewer.decide, request, APPROVE)
+            withdrawn = asker.http.post(f"/api/approvals/{request}/cancel").status_code == 200
+        asker.answer(thread)
+        assert len(team.mails(subject)) == (not withdrawn)
+
+
+def test_call_that_ran_cannot_be_withdrawn(me):
+    thread, request = held(me, mail(unique()))
+    me.decide(request, APPROVE)
+    me.answer(thread)
+    assert me.http.post(f"/api/approvals/{request}/cancel").json()["code"] == "not_pending"
+    assert me.request(request)["status"] == "done"
 
 
 def test_model_failure_is_a_502_that_names_the_setting(tmp_path):

@@ -15,6 +15,7 @@ from signoff.core.recheck import Reading
 from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
 from signoff.core.tools import Toolbox
 from signoff.core.transitions import call_off, move
+from signoff.core.withdrawal import withdraw
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound
 from signoff.ledger import audit, neighbours, run_settings, store
 from signoff.ledger.audit import Event
@@ -263,6 +264,14 @@ class Ledger:
             )
         except (Conflict, Forbidden, NotFound) as error:
             self.refused(request_id, person, "settle", error)
+            raise
+
+    def withdraw(self, request_id: str, person: Person, via: str) -> Request:
+        event = Event("withdrawn", person.name, {"via": via})
+        try:
+            return self.change(request_id, lambda r: withdraw(_visible(r, person), person), event)
+        except (Conflict, Forbidden, NotFound) as error:
+            self.refused(request_id, person, via, error)
             raise
 
     def cancel(

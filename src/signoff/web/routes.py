@@ -89,6 +89,13 @@ def decide(
     return view(request, me, people)
 
 
+@router.post("/approvals/{id}/cancel")
+def cancel(id: str, signoff: Deployment, me: Me) -> RequestView:
+    """Withdraw a request whose call has not started. For its requester, or an admin."""
+    people = signoff.people.everyone()
+    return view(signoff.ledger.withdraw(id, me, "route"), me, people)
+
+
 @router.post("/approvals/{id}/settle")
 def settle(id: str, signoff: Deployment, me: Me, settlement: Settlement) -> RequestView:
     """Record what came of a request whose outcome is unknown. Nothing runs."""
