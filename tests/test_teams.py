@@ -252,15 +252,14 @@ def test_a_question_goes_to_the_requester_alone(team):
         team.root.decide(request_id, True).status_code,
     ) == (404, 403)
     assert (team.ann.resume(thread, "perhaps"), team.ann.resume(thread, False)) == (422, 200)
-    assert team.ann.answer(thread) == "false"
+    assert team.ann.answer(thread) == "No"
 
 
-def test_an_approval_does_not_let_anyone_delete_someone_elses_conversation(team):
+def test_nobody_can_ask_to_delete_someone_elses_conversation(team):
     theirs = team.ann.sdk.threads.create()["thread_id"]
     for who in (team.sam, team.root):
-        _, request_id = paused(who, f"delete_conversation conversation_id={theirs}")
-        team.rita.decide(request_id, APPROVE)
-        who.reaches(request_id, "failed")
+        thread, interrupts = who.ask(f"delete_conversation conversation_id={theirs}")
+        assert not interrupts and "no such conversation" in who.answer(thread)
     assert team.ann.sdk.threads.get(theirs)
 
 

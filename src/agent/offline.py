@@ -23,14 +23,31 @@ EXAMPLES = (
 # One command: it ends at a line break that is outside quotes.
 _LINE = re.compile(r"""(?:[^\n'"\\]++|\\.|"(?:[^"\\]++|\\.)*+"|'[^']*+'|['"\\])++""", re.DOTALL)
 _MAX_CHUNKS = 200
+# A result also tells a model what to do next. A real one would not pass that on.
+_FOR_PEOPLE = {
+    r" Do not repeat it; a person": " A person",
+    r" Do not repeat it\.": "",
+    r" The edit is final; do not call the tool again with your own version\.": "",
+    r"\n Please fix (your mistakes|the error and try again)\.": "",
+    r"^(\S+ failed: )\w*(Error|Exception): ": r"\1",
+}
 
 
 def examples_for(tools: Collection[str]) -> tuple[str, ...]:
     return tuple(example for example in EXAMPLES if example.split()[0] in tools)
 
 
+def _for_people(result: ToolMessage) -> str:
+    text = result.text
+    if result.name == "ask_human":
+        text = {"true": "Yes", "false": "No"}.get(text, text)
+    for pattern, plain in _FOR_PEOPLE.items():
+        text = re.sub(pattern, plain, text)
+    return text
+
+
 class OfflineModel(BaseChatModel):
-    """Turns each line `tool_name key=value …` into a call, and reports the results as they are."""
+    """Turns each line `tool_name key=value …` into a call, and reports the results."""
 
     usage: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
@@ -72,7 +89,7 @@ class OfflineModel(BaseChatModel):
         for message in reversed(messages):
             if not isinstance(message, ToolMessage):
                 break
-            results.insert(0, message.text)
+            results.insert(0, _for_people(message))
         if results:
             return AIMessage("\n".join(results))
         try:

@@ -1,15 +1,26 @@
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from tests.browser.steps import button, click, say
-from tests.browser.team import mail, unique
-from tests.harness import APPROVE
+from tests.browser.steps import button, card, click, say, shows
+from tests.browser.team import held, mail, person, unique
+from tests.harness import APPROVE, edit
 
 pytestmark = pytest.mark.system
 
+PHONE = {"width": 390, "height": 780}
+
 
 def answer(page):
-    return page.locator(".ai .bubble").last
+    return page.locator("#messages .ai .bubble").last
+
+
+def box(page):
+    return page.get_by_label("Message", exact=True)
+
+
+def listed(page):
+    return page.locator("#list .title")
 
 
 def test_example_runs_with_one_click(visit, asker):
@@ -18,28 +29,52 @@ def test_example_runs_with_one_click(visit, asker):
     expect(answer(page)).to_contain_text("Hangzhou")
 
 
-def test_dialog_survives_a_reload_and_decides_each_call_on_its_own(team, visit, reviewer):
+def test_cards_survive_a_reload_and_a_decision_moves_no_other_card(team, visit, reviewer):
     wanted, unwanted = unique(), unique()
     page = visit(reviewer, "/chat")
     say(page, f"{mail(wanted)}\n{mail(unwanted)}")
-    cards = page.get_by_role("dialog").locator(".card")
+    cards = page.locator(".card")
     expect(cards).to_have_count(2)
     page.reload()
     expect(cards.get_by_role("heading", level=2)).to_contain_text([wanted, unwanted])
     expect(page.locator(".human .bubble")).to_contain_text(wanted)
 
-    height = cards.first.bounding_box()["height"]
-    click(cards.first, "Approve")
+    click(cards.first, "Edit")
+    cards.first.get_by_label("body", exact=True).fill("Goodbye")
+    click(cards.first, "Review changes")
+    button(cards.first, "Approve with these changes").hover()
+    top = cards.last.bounding_box()["y"]
+    click(cards.first, "Approve with these changes")
     expect(cards.first).to_have_attribute("data-status", "done")
-    assert cards.first.bounding_box()["height"] == pytest.approx(height, abs=1)
+    assert cards.last.bounding_box()["y"] >= top - 1
     click(cards.last, "Reject")
     click(cards.last, "Send rejection")
     expect(answer(page)).to_contain_text("was rejected")
-    expect(page.get_by_role("dialog")).to_be_hidden()
+    expect(cards).to_have_count(0)
     assert (len(team.mails(wanted)), len(team.mails(unwanted))) == (1, 0)
 
-    say(page, mail(unique()))
-    expect(cards).to_have_count(1)
+
+def test_request_that_arrives_takes_no_focus_and_puts_no_button_under_the_pointer(visit, reviewer):
+    pages = []
+    for _ in range(2):
+        thread, _ = reviewer.ask("lookup_user user_id=u-1")
+        pages.append((thread, page := visit(reviewer, f"/chat/{thread}")))
+        expect(answer(page)).to_be_visible()
+    (thread, twin), (other, page) = pages
+    reviewer.ask(mail("same"), thread)
+    expect(button(twin, "Approve")).to_be_visible()
+    place = button(twin, "Approve").bounding_box()
+    spot = [place["x"] + 10, place["y"] + 10]
+
+    box(page).fill("Half a sen")
+    page.mouse.move(*spot)
+    reviewer.ask(mail("same"), other)
+    expect(button(page, "Approve")).to_be_visible()
+    assert not page.evaluate("spot => document.elementFromPoint(...spot).closest('button')", spot)
+    page.keyboard.type("tence")
+    expect(box(page)).to_have_value("Half a sentence")
+    page.reload()
+    expect(box(page)).to_have_value("Half a sentence")
 
 
 def test_follow_up_approval_shows(visit, reviewer):
@@ -52,24 +87,128 @@ def test_follow_up_approval_shows(visit, reviewer):
     expect(answer(page)).to_contain_text("delete_user was rejected")
 
 
-def test_chat_says_that_someone_else_decides_and_goes_on_when_they_have(visit, asker, reviewer):
+def test_chat_says_whom_it_waits_for_and_goes_on_when_they_have_decided(team, visit, asker):
+    first = team.add_user(name := unique("a"), "reviewer")
     page = visit(asker, "/chat")
     say(page, "publish_post title=News content=Soon")
-    expect(page.get_by_role("dialog")).to_contain_text("Another person with the role reviewer must decide")
+    expect(page.locator("[data-whom]")).to_contain_text(name)
+    expect(page.locator("[data-whom]")).not_to_contain_text(asker.name)
     expect(button(page, "Approve")).to_have_count(0)
-    click(page, "Close")
-    expect(page.get_by_text("The chat goes on when they have")).to_be_visible()
-    reviewer.decide(asker.requests()[0]["id"], APPROVE)
+    expect(page.get_by_text("when someone else has decided")).to_be_visible()
+    first.decide(asker.requests()[0]["id"], APPROVE)
     expect(answer(page)).to_contain_text("Published “News”")
-    expect(page.get_by_text("The chat goes on when they have")).to_be_hidden()
+    expect(page.get_by_text("when someone else has decided")).to_be_hidden()
 
 
-def test_message_that_could_not_be_sent_is_kept(visit, asker):
+def test_edited_call_shows_as_it_ran_with_its_editor_and_links_to_its_request(visit, asker, reviewer):
+    thread, request = held(asker, mail(unique(), "Hello"))
+    reviewer.decide(request, edit("send_email", body="Goodbye"))
+    asker.answer(thread)
+    page = visit(asker, f"/chat/{thread}")
+    page.get_by_text(f"Edited by {reviewer.name}").click()
+    expect(page.locator(".call dl").first).to_contain_text("Goodbye")
+    expect(page.locator(".call dl").last).to_contain_text("Hello")
+    page.get_by_role("link", name="Open the request").click()
+    shows(page, request, "done")
+
+
+def test_message_whose_receipt_is_lost_is_delivered_once(visit, asker):
+    def lose_the_receipt(route):
+        route.fetch()
+        route.abort()
+
     page = visit(asker, "/chat")
-    page.route("**/api/chat/approval", lambda route: route.abort(), times=1)
+    page.route("**/messages?*", lose_the_receipt, times=1)
     say(page, "lookup_user user_id=u-1")
-    expect(page.get_by_role("alert")).to_contain_text("Your message is kept")
-    click(page, "Send")
     expect(answer(page)).to_contain_text("nickname")
-    click(page, "New chat")
-    expect(page.get_by_text("What should the agent do?")).to_be_visible()
+    expect(page.locator(".human")).to_have_count(1)
+    expect(box(page)).to_have_value("")
+
+
+def test_list_holds_every_clients_conversations_and_searches_and_deletes(team, visit):
+    me = person(team, "admin")
+    person(team).ask("Someone else's")
+    thread, request = held(me, mail("发票"))
+    me.http.post("/api/chat/approval", json={"prompt": "Through the routes"}).raise_for_status()
+    page = visit(me, "/chat")
+    say(page, "From the page")
+    expect(listed(page)).to_have_text(["From the page", "Through the routes", mail("发票")])
+    expect(page.locator("#list li", has_text="Waiting").locator(".title")).to_have_text([mail("发票")])
+
+    page.get_by_label("Search conversations").fill("发票 SEND")
+    expect(listed(page)).to_have_count(1)
+    listed(page).click()
+    shows(page, request, "pending")
+    page.get_by_role("button", name="Delete send_email").click()
+    click(page.get_by_role("dialog"), "Delete")
+    expect(page.get_by_text("No conversation matches.")).to_be_visible()
+    assert me.http.get(f"/threads/{thread}").status_code == 404
+    me.reaches(request, "cancelled")
+
+
+def test_conversation_that_is_deleted_elsewhere_leaves_the_screen_and_is_not_begun_again(visit, reviewer):
+    thread, request = held(reviewer, mail(unique()))
+    page = visit(reviewer, f"/chat/{thread}")
+    shows(page, request, "pending")
+    box(page).fill("Still there?")
+    reviewer.sdk.threads.delete(thread)
+    for _ in range(2):
+        expect(page.get_by_text("This conversation is not here")).to_be_visible()
+        expect(card(page, request)).to_have_count(0)
+        expect(button(page, "Send")).to_be_disabled()
+        expect(box(page)).to_have_value("Still there?")
+        assert page.reload().status == 404
+
+
+def test_signed_out_chat_keeps_the_message_and_leads_back_through_sign_in(visit, asker):
+    thread, _ = held(asker, mail(unique()))
+    page = visit(asker, f"/chat/{thread}")
+    expect(page.locator(".card")).to_be_visible()
+    page.context.clear_cookies()
+    say(page, "lookup_user user_id=u-1")
+    page.get_by_role("link", name="Sign in").click()
+    page.get_by_label("Access token").fill(asker.token)
+    click(page, "Sign in")
+    expect(answer(page)).to_contain_text("nickname")
+
+
+def test_keyboard_alone_sends_and_approves(team, visit, reviewer):
+    page = visit(reviewer, "/chat")
+    expect(box(page)).to_be_focused()
+    page.wait_for_load_state()
+    page.keyboard.type(f"{mail(subject := unique())}\n")
+    expect(approve := button(page, "Approve")).to_be_enabled()
+    for _ in range(12):
+        if not approve.evaluate("button => button === document.activeElement"):
+            page.keyboard.press("Shift+Tab")
+    expect(approve).to_be_enabled()
+    page.keyboard.press("Control+Enter")
+    expect(answer(page)).to_contain_text(subject)
+    expect(page.get_by_role("region", name="Conversation", exact=True)).to_be_focused()
+    assert len(team.mails(subject)) == 1
+
+
+@pytest.mark.parametrize(
+    "looks", [{}, {"color_scheme": "dark", "viewport": PHONE, "locale": "zh-CN"}], ids=["desktop", "phone"]
+)
+def test_axe_finds_nothing_and_nothing_is_wider_than_the_screen(visit, reviewer, looks):
+    def check():
+        assert not [(v["id"], v["nodes"][0]) for v in Axe().run(page).response["violations"]]
+        assert page.evaluate("[document.body, pane].every(e => e.scrollWidth <= e.clientWidth)")
+
+    thread, request = held(reviewer, "ask_human question=Which?")
+    table = f"| a | b |\n|--:|---|\n| {'wide' * 60} | [link](https://example.com) |"
+    reviewer.decide(request, {"type": "respond", "message": f"# Title\n\n{table}\n\n    {'code' * 60}"})
+    reviewer.answer(thread)
+    reviewer.ask(mail(unique()), thread)
+    page = visit(reviewer, "/chat", **looks)
+    check()
+    page.goto(f"/chat/{thread}")
+    expect(page.locator("[data-approve]")).to_be_enabled()
+    expect(page.locator(".prose table")).to_be_visible()
+    check()
+    if looks:
+        click(page, "对话列表")
+    page.locator("[data-delete]").click()
+    expect(page.locator("dialog [data-decides]")).to_be_enabled()
+    check()

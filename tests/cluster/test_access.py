@@ -86,10 +86,12 @@ def test_the_route_that_skips_auth_is_off_and_so_are_crons_and_the_store(cluster
 
 
 def test_delete_conversation_deletes_only_the_requesters_own(ann, bob):
-    for owner, status, found in [(ann[0], "done", 404), (bob[0], "failed", 200)]:
-        target, _ = owner.ask("hello")
-        thread, [interrupt] = ann[0].ask(f"delete_conversation conversation_id={target}")
-        assert bob[1].decide(request_id(interrupt), APPROVE).status_code == 200
-        ann[0].answer(thread)
-        assert ann[0].request(request_id(interrupt))["status"] == status
-        assert owner.http.get(f"/threads/{target}").status_code == found
+    (own, _), (others, _) = ann[0].ask("mine"), bob[0].ask("his")
+    thread, [interrupt] = ann[0].ask(
+        "\n".join(f"delete_conversation conversation_id={t}" for t in (own, others))
+    )
+    assert interrupt["value"]["facts"]["title"] == "mine"
+    assert bob[1].decide(request_id(interrupt), APPROVE).status_code == 200
+    assert "no such conversation" in ann[0].answer(thread)
+    assert ann[0].http.get(f"/threads/{own}").status_code == 404
+    assert bob[0].http.get(f"/threads/{others}").status_code == 200

@@ -112,7 +112,7 @@ def test_a_dead_claim_is_unknown_and_not_rerun_and_a_person_settles_it(
     client, label = crashed.client, f"mail@{boundary}"
     answer, status, effects = ending(crashed, label)
     assert (status, effects) == ("unknown", mails)
-    assert "unknown" in answer and "Do not repeat it" in answer
+    assert "unknown" in answer and "A person will check" in answer
     assert client.decide(crashed.ids[label], APPROVE).status_code == 409
 
     route = f"/api/approvals/{crashed.ids[label]}/settle"

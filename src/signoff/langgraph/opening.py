@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.runnables import RunnableConfig
 
+from signoff.core.asking import asked_by
 from signoff.core.limits import check_showable
 from signoff.core.request import OPEN, Args, Origin, Request, Review
 from signoff.deployment import Signoff
@@ -28,7 +29,9 @@ def open_request(
     signoff: Signoff, spec: ToolSpec, args: Args, position: Position, config: RunnableConfig, claim: str
 ) -> Request:
     """Raises `Invalid` for a call that goes back to the model."""
-    ledger, call, requester = signoff.ledger, spec.describe(args), wiring.requester(signoff, position)
+    ledger, requester = signoff.ledger, wiring.requester(signoff, position)
+    with asked_by(requester, position.thread_id or ""):
+        call = spec.describe(args)
     verdict, thread_id = signoff.judge(call, requester), position.thread_id or ""
     origin = Origin(
         conversation=thread_id,

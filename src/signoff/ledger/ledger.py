@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from sqlalchemy import Connection, select
 
 from signoff.core import execution, recheck, review
+from signoff.core.asking import asked_by
 from signoff.core.decisions import fold
 from signoff.core.execution import Outcome
 from signoff.core.recheck import Reading
@@ -183,7 +184,8 @@ class Ledger:
         """The call as an edit would leave it, and the verdict on it. None if the edit changes nothing."""
         if (tool := self.tools.likely(request)) is None:
             raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
-        call = tool.revise(request.call, changes)
+        with asked_by(request.requester, request.origin.conversation):
+            call = tool.revise(request.call, changes)
         return (call, self.judge(call, request.requester)) if call else None
 
     def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
@@ -202,7 +204,8 @@ class Ledger:
 
     def _reread(self, request: Request) -> Reading:
         tool = None if request.execution.started else self.tools.certain(request)
-        return tool.reread(request.call) if tool else Reading()
+        with asked_by(request.requester, request.origin.conversation):
+            return tool.reread(request.call) if tool else Reading()
 
     def _try_claim(
         self,

@@ -1,6 +1,6 @@
 """The LangGraph server's own API, called from inside its process."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,8 +9,14 @@ from langgraph_sdk.client import LangGraphClient
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from signoff.errors import NotFound, SignoffError
+from signoff.langgraph import private
 from signoff.server.runs import WAKE, Json
+from signoff.server.transport import StreamingTransport
 from signoff.web.access import Caller, acting_as
+
+WATCHED = "signoff:chat"  # the tag of a run whose reply a page shows as it is written
+# Each part holds the whole reply so far, so a page can join at any time and the server need keep none.
+_AS_WRITTEN: Json = {"stream_mode": "messages"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Api:
         # Aegra has no in-process `get_client()`, and on the dev server that client skips auth.
         transport = httpx.ASGITransport(as_caller, raise_app_exceptions=False)
         self._api = LangGraphClient(httpx.AsyncClient(transport=transport, base_url="http://localhost"))
+        self._app = as_caller
 
     async def thread(self, thread_id: str) -> Json | None:
         try:
@@ -45,9 +52,9 @@ class Api:
                 return None
             raise
 
-    async def create(self, thread_id: str, graph_id: str) -> Json:
+    async def create(self, thread_id: str, graph_id: str, metadata: Json | None = None) -> Json:
         created = await self._api.threads.create(
-            thread_id=thread_id, graph_id=graph_id, if_exists="do_nothing"
+            thread_id=thread_id, graph_id=graph_id, metadata=metadata, if_exists="do_nothing"
         )
         return cast(Json, created)
 
@@ -60,11 +67,51 @@ class Api:
             raise NotFound("There is no such conversation, or it is not the requester's.")
         await self._api.threads.delete(thread_id)
 
+    async def messages(self, thread_id: str) -> list[Json] | None:
+        return (await self.state(thread_id)).messages if await self.thread(thread_id) else None
+
     async def paused_threads(self) -> list[Json]:
         found: list[Any] = []
         while page := await self._api.threads.search(status="interrupted", limit=100, offset=len(found)):
             found += page
         return found
+
+    async def latest_threads(self, metadata: Json | None, offset: int, limit: int) -> list[Json]:
+        """On the dev server a row holds its whole conversation, so only its first messages are asked for."""
+        brief: Json = {
+            "select": ["thread_id", "status", "updated_at", "metadata", "interrupts"],
+            "extract": {f"message_{n}": f"values.messages[{n}]" for n in range(3)},
+        }
+        found = await self._api.threads.search(
+            metadata=metadata,
+            sort_by="updated_at",
+            sort_order="desc",
+            offset=offset,
+            limit=limit,
+            **({} if private.on_aegra() else brief),
+        )
+        return cast(list[Json], found)
+
+    async def active_runs(self, thread_id: str) -> list[str]:
+        """The one that is running comes first."""
+        pending = await self._api.runs.list(thread_id, status="pending", limit=100)
+        running = await self._api.runs.list(thread_id, status="running", limit=100)
+        return list(dict.fromkeys(run["run_id"] for run in (*running, *pending)))
+
+    async def cancel_runs(self, thread_id: str) -> None:
+        for run_id in reversed(await self.active_runs(thread_id)):
+            try:
+                await self._api.runs.cancel(thread_id, run_id)
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code not in (404, 409):  # it has just ended
+                    raise
+
+    async def cause_of_failure(self, thread: Json) -> str:
+        """The dev server keeps it with the thread, and Aegra with the run."""
+        if isinstance(error := thread.get("error"), dict):
+            return str(error.get("message") or "")
+        runs = cast(list[Json], await self._api.runs.list(thread["thread_id"], status="error", limit=1))
+        return str(runs[0].get("error_message") or "") if runs else ""
 
     async def busy(self, thread: Json) -> bool:
         if thread["status"] != "busy":
@@ -87,14 +134,38 @@ class Api:
             unfinished=any(not task["interrupts"] for task in tasks) or (bool(state["tasks"]) and not tasks),
         )
 
-    async def wake(self, thread_id: str, assistant_id: str, interrupt_ids: list[str]) -> None:
-        """Start a run that re-enters these interrupts, or with none, goes on from the last checkpoint."""
-        how: Mapping[str, Any] = {}
+    async def wake(
+        self, thread_id: str, assistant_id: str, interrupt_ids: list[str], first: Json | None = None
+    ) -> None:
+        """Start a run that re-enters these interrupts, or with none, goes on from the last checkpoint.
+
+        `first` says how the run that paused was asked for.
+        """
+        how = dict(_AS_WRITTEN) if first and WATCHED in (first["config"].get("tags") or ()) else {}
         if interrupt_ids:
-            how = {"command": {"resume": dict.fromkeys(interrupt_ids, WAKE)}}
+            how["command"] = {"resume": dict.fromkeys(interrupt_ids, WAKE)}
         await self._api.runs.create(
             thread_id, assistant_id, multitask_strategy="reject", durability="sync", **how
         )
+
+    async def start_watched(self, thread_id: str, assistant_id: str, **how: Any) -> None:
+        await self._api.runs.create(
+            thread_id,
+            assistant_id,
+            config={"tags": [WATCHED]},
+            multitask_strategy="reject",
+            durability="sync",
+            **_AS_WRITTEN,
+            **how,
+        )
+
+    async def partial_messages(self, thread_id: str, run_id: str) -> AsyncIterator[Json]:
+        async with httpx.AsyncClient(
+            transport=StreamingTransport(self._app), base_url="http://localhost"
+        ) as http:
+            async for part in LangGraphClient(http).runs.join_stream(thread_id, run_id):
+                if part.event == "messages/partial":
+                    yield cast(list[Json], part.data)[-1]
 
     async def say(self, thread_id: str, assistant_id: str, prompt: str, context: Json) -> None:
         """Send a user's message, and return when the run pauses or ends."""
@@ -112,8 +183,7 @@ class Api:
         for part in [part async for part in parts]:
             if part.event == "error":
                 # Aegra's stream says only "execution failed", and keeps the cause with the run.
-                runs = cast(list[Json], await self._api.runs.list(thread_id, status="error", limit=1))
-                cause = runs[0].get("error_message") if runs else None
+                cause = await self.cause_of_failure({"thread_id": thread_id})
                 raise SignoffError(str(cause or part.data.get("message") or part.data))
 
 

@@ -61,7 +61,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Outcome:
     stale = wakeup.recovering and state.checkpoint_id is not None and row_is_stale(thread, state)
     if moved_on or stale or (state.unfinished and (hidden or failed)):
         assistant = (first.get("run") or {}).get("assistant_id") or thread["metadata"]["graph_id"]
-        await api.wake(wakeup.id, assistant, moved_on)
+        await api.wake(wakeup.id, assistant, moved_on, first.get("run"))
         return "woken"
     for request in hidden:
         if not any(task in request.origin.place for task in state.tasks):

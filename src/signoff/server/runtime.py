@@ -14,7 +14,7 @@ from urllib.parse import unquote
 from starlette.applications import Starlette
 from starlette.requests import HTTPConnection
 
-from signoff.core.request import Person
+from signoff.core.request import Args, Person
 from signoff.core.tools import Tool
 from signoff.deployment import Signoff
 from signoff.errors import SetupError
@@ -63,6 +63,11 @@ class Server:
 
     def api(self, caller: Caller) -> Api:
         return Api(self.app, caller)
+
+    def read_thread(self, thread_id: str, requester: str) -> list[Args] | None:
+        """A thread's messages, if it is there for the requester. Like `delete_thread`, for worker threads."""
+        reading = self.api(Caller(Person(requester))).messages(thread_id)
+        return asyncio.run_coroutine_threadsafe(reading, self.loop).result(10)
 
     def delete_thread(self, thread_id: str, requester: str) -> None:
         """For tools, which run in worker threads: the server's handlers belong to its own event loop."""

@@ -1,25 +1,23 @@
-"""The chat routes, for a client that wants one call to talk and one to approve, and the chat page."""
+"""The chat routes, for a client that wants one call to talk and one to approve."""
 
 import asyncio
 import json
 from typing import Annotated, Any
-from uuid import uuid4
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 from typing_extensions import TypedDict
 
 from signoff.core import views
 from signoff.core.limits import check_limits
+from signoff.core.messages import text_of
 from signoff.core.request import Args
 from signoff.errors import Conflict, Invalid, SignoffError
 from signoff.ledger.ledger import Answer
 from signoff.web import cards
-from signoff.web.conversation import Conversation, Snapshot, text_of
-from signoff.web.rendering import render
-from signoff.web.routing import Calling, Deployment, Me, new_router
+from signoff.web.conversation import Conversation, Snapshot
+from signoff.web.routing import Calling, Deployment, new_router
 
 router = new_router(tags=["Signoff chat"])
 
@@ -179,26 +177,4 @@ def _reply(conversation: Conversation, snapshot: Snapshot, failure: str | None =
         waiting_for_others=waiting,
         running=snapshot.running,
         detail=failure,
-    )
-
-
-@router.get("/chat", response_class=HTMLResponse)
-@router.get("/chat/{thread_id}", include_in_schema=False)
-def page(request: Request, signoff: Deployment, me: Me) -> HTMLResponse:
-    """The page holds no conversation. It fetches the one in its address."""
-    examples = signoff.chat_examples
-    return render(
-        request, "chat.html", me=me, offline=examples is not None, examples=examples, new_id=uuid4()
-    )
-
-
-@router.get("/chat/{thread_id}/transcript", include_in_schema=False)
-async def transcript(
-    request: Request, signoff: Deployment, caller: Calling, thread_id: str, shown: cards.Ids = ""
-) -> HTMLResponse:
-    snapshot = await Conversation(signoff, caller, thread_id).look()
-    ids = [*(pause.request.id for pause in snapshot.pauses if pause.request), *shown.split(",")]
-    found = await asyncio.to_thread(cards.of, signoff, ids, caller.person)
-    return await asyncio.to_thread(
-        render, request, "transcript.html", snapshot=snapshot, text_of=text_of, cards=found
     )

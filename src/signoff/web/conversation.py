@@ -2,21 +2,28 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4, uuid5
 
 import httpx
 
+from signoff.core.messages import kind_of, title_of
 from signoff.core.request import Args, Request
 from signoff.core.views import request_shown
 from signoff.deployment import Signoff
-from signoff.errors import Forbidden, Invalid, NotFound, Unavailable
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
 from signoff.web.access import Caller
+
+if TYPE_CHECKING:
+    from signoff.server.runtime import Server
 
 PATIENCE = 120  # seconds that a route waits for a run, before it says that the run is still going
 _NAMES = UUID("6f1d3c1e-5b0a-4c57-9d0e-7a3f5e2b8c41")
 _NOT_YOURS = "There is no such conversation, or it is not yours."
+_BUSY = "The agent is still working in this conversation."
 
 
 @dataclass(frozen=True)
@@ -40,55 +47,115 @@ class Snapshot:
     pauses: list[Pause]
     running: bool
     failed: bool
+    cut_short: bool  # a run failed or was stopped, and has steps left
+    cause: str = ""  # of the failure
+
+    @property
+    def own_pauses(self) -> list[Pause]:
+        """The interrupts that a tool or node raised by itself."""
+        return [pause for pause in self.pauses if not request_shown(pause.value)]
 
 
-def text_of(message: Args) -> str:
-    content = message.get("content") or ""
-    blocks = [content] if isinstance(content, str) else content
-    return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)
+def server_of(signoff: Signoff) -> "Server":
+    if signoff.server is None:
+        raise Unavailable("The chat needs a LangGraph server.")
+    return signoff.server
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    """Turns the server's refusal into Signoff's."""
+    try:
+        yield
+    except httpx.HTTPStatusError as error:
+        if error.response.is_server_error:
+            raise
+        if error.response.status_code == 409:
+            raise Conflict(_BUSY) from None
+        raise Forbidden(f"The server refused this: {error.response.text[:300]}") from None
 
 
 class Conversation:
     def __init__(self, signoff: Signoff, caller: Caller, name: str | None) -> None:
         """`name` is a thread's id, or any other text, which stands for one of this person's threads."""
-        if signoff.server is None:
-            raise Unavailable("The chat needs a LangGraph server.")
-        self.signoff, self._server, self.person = signoff, signoff.server, caller.person
-        self._api = signoff.server.api(caller)
+        self.signoff, self._server, self.person = signoff, server_of(signoff), caller.person
+        self._api = self._server.api(caller)
         try:
             self.id = str(UUID(name) if name else uuid4())
         except ValueError:
             self.id = str(uuid5(_NAMES, ascii((self.person.name, name))))
 
-    async def say(self, prompt: str, context: Args, graph_id: str | None = None) -> None:
+    async def begin(self, prompt: str, graph_id: str | None) -> None:
+        """Make the thread, unless it is there."""
         if graph_id and graph_id not in self._server.graphs:
             raise Invalid(f"There is no graph {graph_id[:64]}. There are: {', '.join(self._server.graphs)}.")
-        graph_id = graph_id or self._server.default_graph
         if await self._api.thread(self.id) is None:
+            # A row holds no messages until its first run has ended.
+            named = {"thread_name": title_of([{"type": "human", "content": prompt}])}
             try:
-                await self._api.create(self.id, graph_id)
+                await self._api.create(self.id, graph_id or self._server.default_graph, named)
             except httpx.HTTPStatusError as error:
                 if error.response.status_code not in (403, 404, 409):
                     raise
-        metadata = (await self._thread()).get("metadata") or {}
-        assistant = metadata.get("assistant_id") or metadata.get("graph_id") or graph_id
-        try:
-            await self._api.say(self.id, assistant, prompt, context)
-        except httpx.HTTPStatusError as error:
-            if error.response.is_server_error:
-                raise
-            raise Forbidden(f"The server refused the run: {error.response.text[:300]}") from None
+
+    async def say(self, prompt: str, context: Args, graph_id: str | None = None) -> None:
+        """Send a message, and return when the run pauses or ends."""
+        await self.begin(prompt, graph_id)
+        with _refusals():
+            await self._api.say(self.id, await self._assistant(graph_id), prompt, context)
+
+    async def send(self, message_id: str, text: str) -> None:
+        """Send a message once, however often this is called, and return when its run is queued."""
+        if all(message.get("id") != message_id for message in (await self.look()).messages):
+            await self.go_on(input={"messages": [{"role": "user", "content": text, "id": message_id}]})
+
+    async def answer(self, interrupt_id: str, value: Any) -> None:
+        """Answer an interrupt that is not the gate's."""
+        if all(pause.interrupt_id != interrupt_id for pause in (await self.look()).own_pauses):
+            raise Conflict("The agent no longer waits for this answer.")
+        await self.go_on(command={"resume": {interrupt_id: value}})
+
+    async def go_on(self, **how: Any) -> None:
+        """With no input or command, the run goes on from the last checkpoint."""
+        with _refusals():
+            await self._api.start_watched(self.id, await self._assistant(), **how)
+
+    async def being_written(self) -> AsyncIterator[Args]:
+        """The reply of the run that is going, each time that it has grown."""
+        for run_id in (await self._api.active_runs(self.id))[:1]:
+            async for message in self._api.partial_messages(self.id, run_id):
+                if kind_of(message) == "ai":
+                    yield message
+
+    async def stop(self) -> None:
+        """Never while a decision is carried out: the waker would only start the run again."""
+        snapshot = await self.look()
+        calls = await asyncio.to_thread(self.signoff.ledger.of_conversation, self.id, ("approved", "running"))
+        # An allowed call that has paused by itself is approved, and waits.
+        going = any(call.status == "running" or not call.execution.started for call in calls)
+        if going or any(pause.moved_on for pause in snapshot.pauses):
+            raise Conflict("A call is running, and is not cut off. Try again when it has ended.")
+        with _refusals():
+            await self._api.cancel_runs(self.id)
+
+    async def delete(self) -> None:
+        await self.stop()
+        with _refusals():
+            await self._api.delete(self.id)
 
     async def look(self) -> Snapshot:
-        before = await self._thread()
+        before = await self.thread()
         busy = await self._api.busy(before)
         state = await self._api.state(self.id)
         pauses = await asyncio.to_thread(self._pauses, state.interrupts, state.messages)
-        after = await self._thread()
+        after = await self.thread()
         # If the row changed meanwhile, the state may be from the middle of a run.
         changed = any(before[key] != after[key] for key in ("status", "updated_at"))
         running = busy or changed or any(pause.moved_on for pause in pauses)
-        return Snapshot(state.messages, pauses, running, failed=not running and after["status"] == "error")
+        failed = not running and after["status"] == "error"
+        cut_short = state.unfinished and not running and not pauses
+        cause = await self._api.cause_of_failure(after) if failed else ""
+        return Snapshot(state.messages, pauses, running, failed, cut_short, cause)
 
     async def at_rest(self) -> Snapshot:
         deadline, pause = time.monotonic() + PATIENCE, 0.05
@@ -96,7 +163,13 @@ class Conversation:
             await asyncio.sleep(pause := min(pause * 1.3, 0.5))
         return snapshot
 
-    async def _thread(self) -> Args:
+    async def _assistant(self, graph_id: str | None = None) -> str:
+        metadata = (await self.thread()).get("metadata") or {}
+        return (
+            metadata.get("assistant_id") or metadata.get("graph_id") or graph_id or self._server.default_graph
+        )
+
+    async def thread(self) -> Args:
         thread = await self._api.thread(self.id)
         owner = ((thread or {}).get("metadata") or {}).get("owner")
         # Signoff's own login lets an admin read every thread. A chat is only ever one's own.

@@ -1,133 +1,153 @@
 // The chat page. The server holds the conversation, so a reload or someone else's decision needs only a poll.
 
-import { Card } from "./card.js";
-import { $, $$, call, fragment, poll, say, show } from "./page.js";
+import { refreshList } from "./chat-list.js";
+import * as outbox from "./chat-outbox.js";
+import { scrollToEnd, steadily } from "./chat-pane.js";
+import { draw, main, say, thread, words } from "./chat-parts.js";
+import * as requests from "./chat-requests.js";
+import { isChord } from "./guard.js";
+import { $, $$, Refusal, call, fragment, hint, poll, show } from "./page.js";
 
-const [main, dialog, prompt, messages] = [$("main"), $("#approvals"), $("#prompt"), $("#messages")];
-const remembered = `signoff.chat.${main.dataset.me}`;
-const graph = new URLSearchParams(location.search).get("graph"); // for a new conversation
-const cards = new Map();
-let thread = location.pathname.split("/")[2] || (graph ? null : sessionStorage.getItem(remembered));
-let sending = false;
-let running = false;
+const [box, messages, draft, ending] = [$("#message"), $("#messages"), $("#draft"), $("#ending")];
+const pageTitle = document.title;
+let state = {}; // as the last transcript had it: { version, running, paused, failed }
+let stopping = false;
+let stream = null;
 
-function remember(id) {
-  thread = id;
-  sessionStorage.setItem(remembered, id);
-  history.replaceState(null, "", `/chat/${id}`);
-}
+const working = () => Boolean(state.running) || outbox.busy();
 
 const refresh = poll(
   async () => {
-    if (!thread) return;
-    const askedAt = performance.now();
-    const page = await fragment(`/chat/${thread}/transcript?shown=${[...cards.keys()].slice(-100)}`).catch((error) => {
-      if (error.status !== 404) throw error;
-    });
-    if (!page) {
-      if (!sending) forget(); // deleted, or someone else's
-      return;
-    }
-    running = $("[data-messages]", page).hasAttribute("data-running");
-    const grew = showMessages([...$("[data-messages]", page).children]);
-    showCards($$(".card", page), askedAt);
+    if (main.dataset.stage !== "new") await look();
+    stopping &&= working();
+    if (stopping) await call(`/chat/${thread}/stop`, {}).catch(unless(409)); // asked again next time
+    if (main.dataset.stage !== "gone" && (await outbox.flush(state))) refreshList();
     showState();
-    if (grew) scrollToEnd();
   },
-  () => (sending || running ? 400 : 1500),
+  () => (working() ? 300 : 1500),
 );
 
-function forget() {
-  sessionStorage.removeItem(remembered);
-  history.replaceState(null, "", "/chat");
-  thread = null;
-}
+const unless = (status) => (error) => {
+  if (error.status !== status) throw error;
+};
 
-/** Keep the turns that are there, so that a selection or an opened result stays. */
-function showMessages(turns) {
-  const keys = new Set(turns.map((turn) => turn.dataset.key));
-  for (const turn of [...messages.children]) if (!keys.has(turn.dataset.key)) turn.remove();
-  const present = new Set([...messages.children].map((turn) => turn.dataset.key));
-  turns.forEach((turn, index) => {
-    if (!present.has(turn.dataset.key)) messages.insertBefore(turn, messages.children[index] ?? null);
+async function look() {
+  const askedAt = performance.now();
+  const query = new URLSearchParams({ shown: requests.ids(), have: state.version ?? "" });
+  const page = await fragment(`/chat/${thread}/transcript?${query}`).catch(unless(404));
+  main.dataset.stage = page ? "begun" : "gone";
+  if (!page) return forget();
+  const { dataset } = $("[data-state]", page);
+  const before = state;
+  state = { version: dataset.version, running: "running" in dataset, paused: "paused" in dataset, failed: "failed" in dataset };
+  if (dataset.title) {
+    say($("#title"), dataset.title);
+    document.title = `${dataset.title} · ${pageTitle}`;
+  }
+  steadily(() => {
+    if ($("[data-turns]", page)) draw(messages, [...$("[data-turns]", page).children]);
+    draw(ending, [...$("[data-ending]", page).children]);
+    requests.show(page, askedAt, refresh);
+    outbox.settle(state, askedAt);
+    if (!working() || isSaid(draft.dataset.key)) draft.hidden = true;
   });
-  return turns.length > present.size;
+  if (before.version && before.running !== state.running) refreshList();
 }
 
-function showCards(elements, askedAt) {
-  for (const fresh of elements) cards.get(fresh.dataset.id)?.offer(fresh, askedAt);
-  const added = elements.filter(({ dataset }) => !cards.has(dataset.id) && dataset.status === "pending");
-  // A card that holds typed text stays until its reader has seen that someone else was first.
-  const open = new Set(elements.filter(({ dataset }) => dataset.status === "pending").map((e) => e.dataset.id));
-  if (![...cards.values()].some((card) => open.has(card.id) || (dialog.open && card.inUse))) {
-    cards.clear();
-    $("[data-cards]", dialog).replaceChildren();
-    dialog.close();
-  }
-  for (const element of added) {
-    const card = new Card(element, refresh);
-    cards.set(card.id, card);
-    $("[data-cards]", dialog).append(element);
-    card.arm();
-  }
-  if (added.length && !dialog.open) dialog.showModal();
+const isSaid = (key) => [...messages.children].some((turn) => turn.dataset.key === key);
+
+/** It was deleted, or is someone else's. Nothing of it stays on screen. */
+function forget() {
+  state = {};
+  for (const place of [messages, ending]) place.replaceChildren();
+  draft.hidden = true;
+  requests.clear();
+  outbox.giveUp();
 }
 
 function showState() {
-  const pending = [...cards.values()].filter((card) => card.pending);
-  const mine = pending.some((card) => card.element.hasAttribute("data-my-turn"));
-  const working = (sending || running) && !pending.length;
-  show($("#count"), pending.length ? say("pending", { count: pending.length }) : "");
-  $("#paused").hidden = !pending.length;
-  $("#paused [data-mine]").hidden = !mine;
-  $("#paused [data-others]").hidden = mine;
-  $("#working").hidden = !working;
-  $("#welcome").hidden = sending || messages.children.length > 0;
-  $("#examples")?.toggleAttribute("hidden", working || pending.length > 0);
-  $("#composer button").disabled = sending;
+  const gone = main.dataset.stage === "gone";
+  const whose = requests.myTurn() || $("form", ending) ? words.mine : words.others;
+  say($("#state"), stopping ? words.stopping : working() ? words.working : state.paused ? whose : "");
+  $("#state").toggleAttribute("data-working", working());
+  $("#gone").hidden = !gone;
+  $("#start")?.toggleAttribute("hidden", main.dataset.stage !== "new" || Boolean($(".turn.human")));
+  $("#send").disabled = gone;
+  if (!working() && document.activeElement === $("#stop")) box.focus(); // or the focus is lost with the button
+  $("#stop").hidden = !working();
+  listen(working() && main.dataset.stage === "begun" && !document.hidden);
 }
 
-const scrollToEnd = () => ($(".scroll").scrollTop = $(".scroll").scrollHeight);
+/** Show the reply as it is written. A browser has few connections, so one is held only while it is needed. */
+function listen(wanted) {
+  if (!wanted || stream?.readyState === EventSource.CLOSED) {
+    stream?.close();
+    stream = null;
+  }
+  if (!wanted || stream) return;
+  stream = new EventSource(`/chat/${thread}/words`);
+  stream.onmessage = ({ data }) => {
+    const { key, html } = JSON.parse(data);
+    steadily(() => {
+      draft.dataset.key = key;
+      draft.firstElementChild.innerHTML = html; // the server rendered it, and so escaped it
+      draft.hidden = isSaid(key);
+    });
+  };
+}
 
-async function send(text) {
-  if (sending || !text.trim()) return;
-  remember(thread ?? main.dataset.newId);
-  sending = true;
-  show($("#failure"), "");
+function send(text) {
+  if (!text.trim() || main.dataset.stage === "gone") return;
+  outbox.add(text, !working());
   showState();
   scrollToEnd();
-  try {
-    const reply = call("/api/chat/approval", { prompt: text, conversation_id: thread, graph_id: graph }, 600_000);
-    refresh();
-    await reply;
-  } catch (error) {
-    const refused = error.status >= 400 && error.status < 500;
-    show($("#failure"), refused ? error.message : `${say("unsent")} ${error.detail}`);
-    prompt.value ||= text;
-  } finally {
-    sending = false;
-    showState();
-    refresh();
-  }
+  refresh();
 }
 
-$("#composer").addEventListener("submit", (event) => {
+/** Start a run with what a control in `#ending` says. */
+async function goOn(route, body, refused) {
+  try {
+    await call(`/chat/${thread}/${route}`, body);
+    $("#pane").focus({ preventScroll: true }); // the control is going
+    state.running = true;
+    showState();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    refused(error);
+  }
+  refresh();
+}
+
+$("#compose").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (sending) return;
-  const text = prompt.value;
-  prompt.value = "";
-  send(text);
+  send(box.value);
 });
-prompt.addEventListener("keydown", (event) => {
+box.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return; // Enter also ends a Chinese input
   event.preventDefault();
-  $("#composer").requestSubmit();
+  send(box.value);
 });
 for (const button of $$("[data-example]")) button.onclick = () => send(button.dataset.example);
-$("#reopen").onclick = () => dialog.showModal();
-$("#new-chat").onclick = () => {
-  forget();
-  location.reload();
+
+$("#stop").onclick = () => {
+  stopping = true;
+  outbox.stop();
+  showState();
+  refresh();
 };
 
-if (thread) remember(thread);
+ending.addEventListener("click", ({ target }) => {
+  if (target.closest("[data-retry]")) goOn("retry", {}, (error) => error.status === 409 || hint(error.message));
+});
+ending.addEventListener("keydown", (event) => {
+  if (isChord(event) && event.target.matches("textarea")) $("[data-decides]", event.target.form).click();
+});
+ending.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const form = event.target;
+  const body = { interrupt_id: form.dataset.key, text: form.text.value, as_json: form.json.checked };
+  const known = { 409: words.answerLate, 422: body.as_json && words.notJson };
+  goOn("answer", body, (error) => show($(".problem", form), known[error.status] || error.message));
+});
+
+showState();

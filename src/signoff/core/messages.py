@@ -1,0 +1,28 @@
+"""Reads chat messages in the JSON form in which a server returns them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from signoff.core.request import Args
+
+TITLE_LENGTH = 100
+_KINDS = {"user": "human", "assistant": "ai", "AIMessageChunk": "ai"}
+
+
+def kind_of(message: Args) -> str:
+    """A graph with no message reducer keeps a message as it was sent, with a role."""
+    kind = str(message.get("type") or message.get("role"))
+    return _KINDS.get(kind, kind)
+
+
+def text_of(message: Args) -> str:
+    content = message.get("content") or ""
+    blocks = [content] if isinstance(content, str) else content
+    return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)
+
+
+def title_of(messages: Iterable[Any]) -> str:
+    """A conversation is called by the start of its user's first message."""
+    first = next((m for m in messages if isinstance(m, dict) and kind_of(m) == "human"), {})
+    title = " ".join(text_of(first).split())
+    return title if len(title) <= TITLE_LENGTH else f"{title[: TITLE_LENGTH - 1]}…"

@@ -1,0 +1,43 @@
+// Scrolls the conversation. It follows what arrives, but puts no control under the pointer.
+
+import { $, $$ } from "./page.js";
+
+const CONTROLS = "button, label, input, select, textarea";
+const pane = $("#pane");
+let pointer = null;
+
+for (const type of ["pointermove", "pointerdown"]) {
+  addEventListener(type, ({ clientX, clientY }) => (pointer = [clientX, clientY]));
+}
+
+function underPointer() {
+  const control = pointer && document.elementFromPoint(...pointer)?.closest(CONTROLS);
+  return control && pane.contains(control) ? control : null;
+}
+
+export const scrollToEnd = () => (pane.scrollTop = pane.scrollHeight);
+
+/** Make a change to the conversation. */
+export function steadily(change) {
+  const [control, height] = [underPointer(), pane.scrollHeight];
+  const atEnd = height - pane.scrollTop - pane.clientHeight < 80;
+  const reading = $("#requests .card[data-status=pending]");
+  change();
+  const waiting = $("#requests .card[data-status=pending]");
+  if (atEnd && !(reading && waiting) && !control?.isConnected && pane.scrollHeight !== height) {
+    scrollToEnd();
+    // A request is read from its top.
+    if (waiting) pane.scrollTop += Math.min(0, top(waiting) - top(pane) - 16);
+  }
+  for (let tries = $$(CONTROLS, pane).length; tries > 0; tries--) {
+    const now = underPointer();
+    const block = now !== control && now?.closest(".slot, #ending > *, #unsent > *");
+    if (!block) break;
+    // Push it below the pointer. The browser's scroll anchoring would undo that.
+    const { scrollTop } = pane;
+    block.style.marginTop = `${parseFloat(block.style.marginTop || 0) + pointer[1] - top(now) + 12}px`;
+    pane.scrollTop = scrollTop;
+  }
+}
+
+const top = (element) => element.getBoundingClientRect().top;

@@ -1,0 +1,106 @@
+"""A conversation as the chat page draws it: what was said, and each call as the ledger knows it."""
+
+from dataclasses import dataclass, field
+from typing import Any, get_args
+
+from signoff.core import review
+from signoff.core.messages import kind_of, text_of
+from signoff.core.request import Args, Person, Request, Status, same
+from signoff.core.views import People
+from signoff.deployment import Signoff
+
+
+@dataclass(frozen=True)
+class ShownCall:
+    name: str
+    args: Args  # as they ran, or would run
+    request: Request | None  # None for a call that has not passed the gate
+    reply: Args | None  # its tool message
+
+    @property
+    def status(self) -> str:
+        if self.request:
+            return self.request.status
+        return "" if self.reply is None else "failed" if self.reply.get("status") == "error" else "done"
+
+    @property
+    def asked(self) -> bool:
+        return bool(self.request and self.request.review.listed)
+
+    @property
+    def editors(self) -> list[str]:
+        votes = self.request.review.votes if self.request else ()
+        return list(dict.fromkeys(vote.by for vote in votes if vote.type == "edit"))
+
+    @property
+    def edited(self) -> list[str]:
+        """The arguments that are no longer as the model gave them."""
+        original = self.request.review.original_args if self.request and self.editors else self.args
+        return [key for key, value in self.args.items() if not same(original.get(key), value)]
+
+    @property
+    def deciders(self) -> list[str]:
+        if self.request is None:
+            return []
+        if self.status in ("rejected", "answered"):
+            return [self.request.review.votes[-1].by]
+        return review.approvers(self.request) if self.request.execution.started else []
+
+    @property
+    def outcome(self) -> Any:
+        """The tool's or the reviewer's own words, without those that are added for the model."""
+        if self.request is None:
+            return text_of(self.reply) if self.reply else None
+        if self.status in ("rejected", "answered"):
+            return self.request.review.votes[-1].message
+        return self.request.result
+
+
+@dataclass(frozen=True)
+class Turn:
+    key: str
+    kind: str  # "human", "ai", or "others" for the requests that belong to no message
+    text: str = ""
+    calls: list[ShownCall] = field(default_factory=list)
+
+
+def requests_of(signoff: Signoff, thread_id: str, me: Person) -> list[Request]:
+    found = signoff.ledger.of_conversation(thread_id, get_args(Status))
+    return [request for request in found if review.may_see(request, me)]
+
+
+def turns_of(messages: list[Args], requests: list[Request]) -> list[Turn]:
+    # Some models use one call id in every turn, so calls and requests are paired from the newest back.
+    unpaired: dict[str | None, list[Request]] = {}
+    for request in requests:
+        unpaired.setdefault(request.origin.call_id, []).append(request)
+    replies: dict[str | None, Args] = {}
+    turns = []
+    for position, message in reversed(list(enumerate(messages))):
+        if (kind := kind_of(message)) == "tool":
+            replies[message.get("tool_call_id")] = message
+        elif kind in ("human", "ai"):
+            calls = []
+            for call in message.get("tool_calls") or ():
+                own = [r for r in unpaired.get(call["id"], ()) if r.call.name == call["name"]][-1:]
+                reply = replies.pop(call["id"], None)
+                if own:
+                    unpaired[call["id"]].remove(own[0])
+                calls.append(
+                    _shown(own[0], reply) if own else ShownCall(call["name"], call["args"], None, reply)
+                )
+            turns.append(Turn(str(message.get("id") or position), kind, text_of(message), calls))
+    # Those of sub-agents, and of messages that a summary has replaced.
+    others = [_shown(r, None) for r in requests if r.review.listed and r in unpaired[r.origin.call_id]]
+    return [*reversed(turns), *([Turn("others", "others", calls=others)] if others else [])]
+
+
+def _shown(request: Request, reply: Args | None) -> ShownCall:
+    return ShownCall(request.call.name, request.call.args, request, reply)
+
+
+def waits_for(request: Request, people: People) -> list[str]:
+    """Whose approval would bring the request closer to running. Empty where the accounts are not known."""
+    roles, voted = review.roles_missing(request), review.approvers(request)
+    able = (p for p in people or () if p.holds(*roles) and review.may_decide(request, p))
+    return [] if request.is_question else sorted(p.name for p in able if p.name not in voted)
