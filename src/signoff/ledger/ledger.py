@@ -9,12 +9,14 @@ from typing import Any, Protocol
 from sqlalchemy import Connection, select
 
 from signoff.core import execution, recheck, review
+from signoff.core.asking import asked_by
 from signoff.core.decisions import fold
 from signoff.core.execution import Outcome
 from signoff.core.recheck import Reading
 from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
 from signoff.core.tools import Toolbox
 from signoff.core.transitions import call_off, move
+from signoff.core.withdrawal import withdraw
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound
 from signoff.ledger import audit, neighbours, run_settings, store
 from signoff.ledger.audit import Event
@@ -182,7 +184,8 @@ class Ledger:
         """The call as an edit would leave it, and the verdict on it. None if the edit changes nothing."""
         if (tool := self.tools.likely(request)) is None:
             raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
-        call = tool.revise(request.call, changes)
+        with asked_by(request.requester, request.origin.conversation):
+            call = tool.revise(request.call, changes)
         return (call, self.judge(call, request.requester)) if call else None
 
     def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
@@ -201,7 +204,8 @@ class Ledger:
 
     def _reread(self, request: Request) -> Reading:
         tool = None if request.execution.started else self.tools.certain(request)
-        return tool.reread(request.call) if tool else Reading()
+        with asked_by(request.requester, request.origin.conversation):
+            return tool.reread(request.call) if tool else Reading()
 
     def _try_claim(
         self,
@@ -263,6 +267,14 @@ class Ledger:
             )
         except (Conflict, Forbidden, NotFound) as error:
             self.refused(request_id, person, "settle", error)
+            raise
+
+    def withdraw(self, request_id: str, person: Person, via: str) -> Request:
+        event = Event("withdrawn", person.name, {"via": via})
+        try:
+            return self.change(request_id, lambda r: withdraw(_visible(r, person), person), event)
+        except (Conflict, Forbidden, NotFound) as error:
+            self.refused(request_id, person, via, error)
             raise
 
     def cancel(
