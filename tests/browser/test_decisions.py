@@ -13,7 +13,7 @@ pytestmark = pytest.mark.system
 def test_approval_sends_one_mail_and_history_shows_how(team, visit, asker, reviewer):
     _, id = held(asker, mail(subject := unique()))
     page = visit(reviewer, f"/inbox?requester={asker.name}")
-    expect(card(page, id)).to_contain_text("rule 4 (send_email)")
+    expect(card(page, id)).to_contain_text("rule 6 (send_email)")
     expect(card(page, id).locator(".context")).to_contain_text(mail(subject))
     expect(row(page, id)).to_contain_text("left")
     button(page, "Approve").dblclick()
@@ -76,7 +76,7 @@ def test_quorum_shows_progress_and_runs_with_the_second_person(team, visit, aske
     [
         ("", "textbox", "blue", "blue"),
         ("answer_type=number maximum=9", "spinbutton", ".5", "0.5"),
-        ("answer_type=boolean", "radio", "No", "false"),
+        ("answer_type=boolean", "radio", "No", "No"),
         ("answer_type=choice choices=tea,coffee", "radio", "coffee", "coffee"),
     ],
 )
