@@ -49,6 +49,7 @@ class Settings(BaseSettings):
     lease: float = Field(default=12, gt=0)
     stop_grace: float = Field(default=25, ge=0)
     wake_queue: bool = True
+    one_by_one: bool = False
 
     url: str = "http://127.0.0.1:2024"
     token: SecretStr | None = None

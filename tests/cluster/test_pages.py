@@ -1,10 +1,11 @@
 """The chat routes, the pages and the command line, with each step at another process."""
 
 import re
+from uuid import uuid4
 
 import pytest
 
-from tests.harness import APPROVE
+from tests.harness import APPROVE, until
 from tests.harness.cluster import mail, request_id
 
 pytestmark = pytest.mark.cluster
@@ -41,6 +42,32 @@ def test_a_sign_in_at_one_process_opens_the_pages_of_the_other(cluster, ann):
     assert browser.post(decision, json=APPROVE, headers={"x-signoff-page": "1"}).status_code == 200
     ann[0].answer(thread)
     assert len(cluster.mails("on-the-page")) == 1
+
+
+def test_the_chat_page_sends_at_one_process_and_lists_stops_and_deletes_at_the_other(ann, bob):
+    thread, message = str(uuid4()), {"id": uuid4().hex, "text": mail("from-the-page")}
+    ann[0].http.post(f"/chat/{thread}/messages?new=true", json=message).raise_for_status()
+    assert ann[1].http.get(f"/chat/{thread}/words").text.startswith("retry")
+    until(lambda: "Waiting" in ann[1].http.get("/chat/list/rows?q=FROM-the-page").text)
+    ann[1].http.post(f"/chat/{thread}/messages", json=message).raise_for_status()
+    assert [request["status"] for request in ann[0].requests(thread_id=thread)] == ["pending"]
+    assert thread not in bob[0].http.get("/chat/list/rows").text
+    assert bob[0].http.post(f"/chat/{thread}/delete").status_code == 404
+
+    ann[1].http.post(f"/chat/{thread}/delete").raise_for_status()
+    until(lambda: ann[0].requests(thread_id=thread)[0]["status"] == "cancelled")
+
+
+def test_requests_show_one_by_one_at_either_process(cluster, ann):
+    subjects = ["first-in-line", "second-in-line", "third-in-line"]
+    option = {"configurable": {"signoff_one_by_one": True}}
+    thread, showing = ann[0].ask("\n".join(map(mail, subjects)), config=option)
+    for turn in range(3):
+        assert len(showing) == 1
+        assert ann[turn % 2].resume(thread, APPROVE) == 200
+        showing = ann[0].interrupts(thread)
+    ann[0].answer(thread)
+    assert [len(cluster.mails(subject)) for subject in subjects] == [1, 1, 1]
 
 
 def test_the_command_line_approves(cluster, ann, bob):

@@ -5,6 +5,7 @@ from typing import Any
 from signoff.core.limits import check_limits, check_numbers, untext
 from signoff.core.request import DECISIONS, Args, Decision, DecisionType, Request
 from signoff.core.schemas import problems_with
+from signoff.core.views import question_form
 from signoff.errors import Invalid
 
 _WORDS: dict[str, DecisionType] = {
@@ -26,9 +27,19 @@ def fold(value: Any, request: Request) -> Decision:
     decision = (
         _fold(value, request) if isinstance(value, dict | list) else Decision(type="respond", message=value)
     )
+    if decision.type == "edit":
+        decision = _from_form(decision, request)
     if decision.type != "respond":
         return decision
     return decision.but(message=_check_answer(decision.message, request.call.answer_schema))
+
+
+def _from_form(edit: Decision, request: Request) -> Decision:
+    """Clients that can only edit answer a question by filling in the field `answer`."""
+    blank, filled = question_form(request), edit.args or {}
+    if "answer" not in filled or {**blank, **filled, "answer": ""} != blank:
+        raise Invalid('A question cannot be edited. Fill in "answer", and leave the rest as it is.')
+    return Decision(type="respond", message=filled["answer"], revision=edit.revision)
 
 
 def _check_answer(value: Any, schema: Args) -> Any:

@@ -22,7 +22,7 @@ from signoff.core.limits import check_limits
 from signoff.core.request import OPEN, Args, Request, same
 from signoff.deployment import Signoff
 from signoff.errors import Invalid, Unavailable
-from signoff.langgraph import first_run, private, results, waiting, wiring
+from signoff.langgraph import first_run, one_by_one, private, results, waiting, wiring
 from signoff.langgraph.abandoned import cancel_inside, supersede
 from signoff.langgraph.arguments import plain
 from signoff.langgraph.opening import open_request
@@ -137,6 +137,8 @@ class Gate:
         if not new and (request := self._ledger.refresh(request, to_run=True)).status != "pending":
             return request
         if position.graph_id and self._signoff.server:
+            if one_by_one.wanted(self._signoff, self._config):
+                one_by_one.take_place(self._ledger, request, self._config)
             waiting.on_a_server(self._signoff, request)
         if refusal := wiring.problem(self._signoff, position):  # it opened before a line was taken out
             return self._ledger.cancel(request.id, refusal)

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 CHECKPOINTER = "__pregel_checkpointer"
 RESUME_MAP = "__pregel_resume_map"  # the answers that were addressed to an interrupt's id
 RUNTIME = "__pregel_runtime"
+CHECKPOINT_MAP = "checkpoint_map"  # the checkpoint that each enclosing graph is at, by its namespace
 PUSHED = "__pregel_push"  # begins the path of a task that `Send` made
 CONTEXT_GIVEN = "__context_provided__"  # the dev server then hides from the config what the context drops
 

@@ -17,6 +17,7 @@ from signoff import entry
 from signoff.core.request import Args
 from signoff.deployment import Signoff
 from signoff.errors import SetupError
+from signoff.langgraph import one_by_one
 from signoff.langgraph.blocking import blocks, for_thread
 from signoff.langgraph.gate import RUNTIME, Gate
 from signoff.langgraph.spec import Options, Preview, ToolSpec
@@ -76,8 +77,13 @@ class GatedTool(BaseTool):
         return call
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        gate = Gate(entry.current(self.signoff), self.spec, input, ensure_config(config), self.state)
-        return gate.through(partial(self._run_inner, **kwargs))
+        signoff, config = entry.current(self.signoff), ensure_config(config)
+        result = Gate(signoff, self.spec, input, config, self.state).through(
+            partial(self._run_inner, **kwargs)
+        )
+        if one_by_one.wanted(signoff, config):
+            one_by_one.show_next(signoff, config)
+        return result
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         # With none chosen yet, finding the deployment reads files.
@@ -91,10 +97,11 @@ class GatedTool(BaseTool):
         # `wait` cancels neither, so a cancelled run cannot part an effect from its record.
         signoff.workers.keep(work)
         await asyncio.wait([work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED)
-        if work.done():
-            return work.result()
-        work.cancel()  # stops an async tool; a thread can only be left behind
-        return gate.given_up.result()
+        result = work.result() if work.done() else gate.given_up.result()
+        work.cancel()  # stops an async tool that is past its time; a thread can only be left behind
+        if one_by_one.wanted(signoff, config := ensure_config(config)):
+            await in_thread(one_by_one.show_next, signoff, config)
+        return result
 
     def _run_inner(self, input: Any, config: RunnableConfig, **kwargs: Any) -> Any:
         if isinstance(self.inner, StructuredTool | Tool) and self.inner.func is None:

@@ -269,10 +269,14 @@ class Ledger:
             self.refused(request_id, person, "settle", error)
             raise
 
-    def withdraw(self, request_id: str, person: Person, via: str) -> Request:
-        event = Event("withdrawn", person.name, {"via": via})
+    def withdraw(self, request_id: str, person: Person, via: str, *, wake_in: float = 0) -> Request:
         try:
-            return self.change(request_id, lambda r: withdraw(_visible(r, person), person), event)
+            with self.db.write() as connection:
+                old, at = _visible(store.load(connection, request_id), person), self.clock()
+                before = (change := Change(old, old)).step(execution.advance(old, at))
+                change.step(withdraw(before, person), Event("withdrawn", person.name, {"via": via}))
+                self._save(connection, change, at, wake_in)
+            return change.new
         except (Conflict, Forbidden, NotFound) as error:
             self.refused(request_id, person, via, error)
             raise

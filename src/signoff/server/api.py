@@ -1,7 +1,7 @@
 """The LangGraph server's own API, called from inside its process."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import httpx
@@ -33,7 +33,9 @@ class Api:
 
     def __init__(self, app: ASGIApp, caller: Caller) -> None:
         async def as_caller(scope: Scope, receive: Receive, send: Send) -> None:
-            token = acting_as.set(caller)
+            token = acting_as.set(
+                replace(caller, by_cookie=False)
+            )  # the page's header was checked on the way in
             try:
                 await app(scope, receive, send)
             finally:

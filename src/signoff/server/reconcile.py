@@ -8,7 +8,7 @@ import httpx
 from signoff.core.request import Person, Request
 from signoff.core.transitions import call_off
 from signoff.core.views import request_shown
-from signoff.langgraph import private
+from signoff.langgraph import one_by_one, private
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeup
 from signoff.server.api import Api, ThreadState, row_is_stale
@@ -53,6 +53,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Outcome:
     moved_on = await asyncio.to_thread(_moved_on, ledger, wakeup.id, state)
     showing = {request_shown(value) for value in state.interrupts.values()}
     hidden = [request for request in waiting if request.id not in showing]
+    hidden = hidden and await asyncio.to_thread(one_by_one.unattended, ledger, hidden, showing)
     for request in waiting:
         if request.execution.in_doubt and request.id in showing:  # still paused on it, so it has not run
             await asyncio.to_thread(ledger.change, request.id, _beyond_doubt)

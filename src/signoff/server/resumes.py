@@ -17,6 +17,7 @@ from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
 from signoff.langgraph import private
 from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
+from signoff.server import clients
 from signoff.server.api import Api, ThreadState
 from signoff.server.runs import WAKE, Json, NewRun
 from signoff.server.runtime import Server
@@ -47,6 +48,7 @@ async def admit(server: Server, caller: Caller, run: NewRun, allowed: Json | Non
     own_login = server.signoff.people.login != "project"
     run.make_durable(chat_only=own_login)
     if not caller.is_waker:
+        clients.check_option(run)
         await check_owner(server, caller, run.thread_id, allowed, resuming=bool(run.command))
         if (
             own_login
@@ -57,6 +59,7 @@ async def admit(server: Server, caller: Caller, run: NewRun, allowed: Json | Non
         if (resume := (run.command or {}).get("resume")) is not None:
             await _record(server, caller.person, _within(server, caller, allowed), run, resume)
         else:
+            await clients.admit(server.signoff, caller.person, _within(server, caller, allowed), run, _GRACE)
             await look_again(server, run.thread_id)
     if run.thread_id and not run.has_input and (first := await first_run(server, run.thread_id)):
         if first["run"]:
@@ -126,6 +129,8 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun, resume:
     except SignoffError as refusal:
         await asyncio.to_thread(_note_refusal, signoff, person, run.thread_id, refusal)
         raise
+    if values is not resume:
+        await asyncio.to_thread(clients.check_unnamed_answer, signoff, person, state, resume)
     run.resume_with(await asyncio.to_thread(_decide, signoff, person, thread, values, state))
 
 

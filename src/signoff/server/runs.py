@@ -29,6 +29,15 @@ class NewRun:
         named = [self._fields, self._fields.get("checkpoint"), self._configurable]
         self.checkpoint_ids = {str(n["checkpoint_id"]) for n in named if n and n.get("checkpoint_id")}
 
+    @property
+    def messages(self) -> list[Any]:
+        given = self._fields.get("input")
+        messages = given.get("messages") if isinstance(given, dict) else None
+        return messages if isinstance(messages, list) else []
+
+    def option(self, name: str) -> Any:
+        return self._configurable.get(name)
+
     def resume_with(self, values: Json) -> None:
         self._fields["command"] = {"resume": values}
         self.rejects_when_busy = False  # its decisions are stored, so it is too late to refuse it
