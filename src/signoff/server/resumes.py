@@ -131,7 +131,7 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun) -> bool
     except SignoffError as refusal:
         await asyncio.to_thread(_note_refusal, signoff, person, run.thread_id, refusal)
         raise
-    if values is not resume:
+    if values is not (resume := command["resume"]):  # it names no interrupt
         await asyncio.to_thread(clients.check_unnamed_answer, signoff, person, state, resume)
     run.resume_with(await asyncio.to_thread(_decide, signoff, person, thread, values, state))
     return not unguarded
