@@ -39,14 +39,6 @@ class ShownCall:
         return [key for key, value in self.args.items() if not same(original.get(key), value)]
 
     @property
-    def deciders(self) -> list[str]:
-        if self.request is None:
-            return []
-        if self.status in ("rejected", "answered"):
-            return [self.request.review.votes[-1].by]
-        return review.approvers(self.request) if self.request.execution.started else []
-
-    @property
     def outcome(self) -> Any:
         """The tool's or the reviewer's own words, without those that are added for the model."""
         if self.request is None:
