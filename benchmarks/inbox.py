@@ -52,8 +52,8 @@ class Inbox:
         page = self.http.get("/api/approvals", params={"status": "pending", **filters}).json()
         assert len(page["items"]) == 50
 
-    def html(self) -> None:
-        assert "Send a mail" in self.http.get("/inbox").text
+    def html(self, path: str = "/inbox", **filters: Any) -> None:
+        assert "Send a mail" in self.http.get(path, params=filters).text
 
     def decide(self) -> None:
         decided = self.http.post(f"/api/approvals/{next(self.undecided)}/decision", json=True).json()
@@ -65,6 +65,8 @@ class Inbox:
 
 WORK: dict[str, Callable[[Inbox], None]] = {
     "Inbox: first page, as HTML": Inbox.html,
+    "Inbox: poll of what waits for me": lambda inbox: inbox.html("/inbox/rows", status="mine", since=2**40),
+    "Inbox: one requester, as HTML": lambda inbox: inbox.html(requester="user2"),
     "Inbox: first page": Inbox.page,
     "Inbox: filtered page": lambda inbox: inbox.page(tool="publish_post"),
     "Inbox: deep page": lambda inbox: inbox.page(cursor=inbox.pending // 5),

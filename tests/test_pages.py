@@ -2,7 +2,11 @@
 
 import httpx
 import pytest
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
 
+from signoff import Signoff
+from signoff.server.app import mount
 from tests.browser.team import held, mail, person, team_server, unique
 from tests.harness import APPROVE, KEEP_ALIVE, REJECT
 
@@ -95,9 +99,16 @@ def test_browser_gets_a_page_that_leads_on(team, path, status):
 
 def test_program_still_gets_json(team):
     http = person(team).http
-    assert http.get("/").json() == {"ok": True}
+    assert http.get("/").json()["ok"] is True
     assert http.get("/nowhere").json() == {"detail": "Not Found"}
     assert http.get("/api/approvals/0", headers=BROWSER).json()["code"] == "not_found"
+
+
+def test_project_that_mounts_signoff_keeps_its_own_front_and_error_pages():
+    app = FastAPI()
+    app.get("/")(lambda: "ours")
+    http = TestClient(mount(app, Signoff()), headers=BROWSER)
+    assert (http.get("/").json(), http.get("/nowhere").json()) == ("ours", {"detail": "Not Found"})
 
 
 def test_history_begins_with_what_ended_last(team):

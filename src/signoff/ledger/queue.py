@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Connection, Select, func, select
 
 from signoff.core import review
 from signoff.core.request import Person, Request, Status
-from signoff.ledger import audit
+from signoff.ledger import audit, tables
 from signoff.ledger.database import Database
 from signoff.ledger.listing import lanes_for
 from signoff.ledger.tables import requests
@@ -22,6 +22,9 @@ from signoff.ledger.tables import requests
 View = Literal["waiting", "mine", "escalated", "history"] | Status
 HISTORY: list[Status] = [status for status in get_args(Status) if status != "pending"]
 Where = tuple[ColumnElement[bool], ...]
+_BODIES = select(requests.c.seq, requests.c.id, requests.c.body, tables.audit.c.at).outerjoin_from(
+    requests, tables.audit, tables.audit.c.seq == requests.c.moved
+)
 
 
 class Awaits(NamedTuple):
@@ -62,6 +65,7 @@ class _Group:
 @dataclass(frozen=True)
 class Queue:
     items: list[Request]
+    moved_at: dict[str, str]  # by id
     next_cursor: str | None
     totals: Counter[str]  # by view: all of those that wait, and the one that was asked for
     new: int  # how many have joined the view after `since`, and are not among `shown`
@@ -102,14 +106,15 @@ def read(
         first = [] if cursor else _latest(connection, pinned, limit, None)
         found = _latest(connection, rest, limit + 1, cursor)
         order = [seq for _, seq in (*first, *found[:limit])]
-        bodies = connection.execute(select(requests.c.seq, requests.c.body).where(requests.c.seq.in_(order)))
-        by_seq = {seq: Request.model_validate_json(body) for seq, body in bodies}
+        bodies = connection.execute(_BODIES.where(requests.c.seq.in_(order))).all()
+        by_seq = {row.seq: Request.model_validate_json(row.body) for row in bodies}
         new = 0
         for group in () if since is None else chosen:
             arrived = (requests.c.moved > since, requests.c.id.not_in(shown))
             new += connection.scalar(_count(*group.where, *arrived)) or 0
     next_cursor = str(found[limit - 1][0]) if len(found) > limit else None
-    return Queue([by_seq[seq] for seq in order], next_cursor, totals, new, as_of)
+    moved_at = {row.id: row.at for row in bodies if row.at}
+    return Queue([by_seq[seq] for seq in order], moved_at, next_cursor, totals, new, as_of)
 
 
 def _count(*where: ColumnElement[bool]) -> Select[Any]:

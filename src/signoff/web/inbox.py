@@ -76,6 +76,7 @@ def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "", sinc
         "view": view,
         "past": view != "unknown" and view in ("history", *queue.HISTORY),
         "queue": found,
+        "tools": sorted({*listing.tool_names(signoff.db), filters.tool} - {""}),
         "rows": [cards.row(request, me, people) for request in (*found.items, *others)],
     }
 
@@ -89,7 +90,6 @@ def _page(request: Request, signoff: Signoff, me: Person, filters: Filters, id: 
         me=me,
         asked_for=id,
         cards=found,
-        tools=sorted({*listing.tool_names(signoff.db), filters.tool} - {""}),
         history=[status for status in queue.HISTORY if status != "unknown"],
         **_queue(signoff, me, filters),
     )

@@ -29,6 +29,12 @@ def name(status: str) -> str:
     return _(_NAMES.get(status, status))
 
 
+def title(request: Request) -> str:
+    """A tool's own summary shows as it is."""
+    call = request.call
+    return _("Run {tool}", tool=call.name) if call.description == f"Run {call.name}" else call.description
+
+
 def sentence(request: Request) -> str:
     """How the request came to stand as it does."""
     held, approvers = request.review, ", ".join(review.approvers(request))

@@ -127,11 +127,6 @@ export class Card {
 
   #replace(fresh) {
     const focused = this.element.contains(document.activeElement);
-    // The cards below must stay where they are.
-    if (this.element.nextElementSibling) {
-      const limit = fresh.dataset.status === "pending" ? "minHeight" : "height"; // a call to decide shows whole
-      fresh.style[limit] = `${this.element.getBoundingClientRect().height}px`;
-    }
     this.element.replaceWith(fresh);
     this.#adopt(fresh);
     if (focused) fresh.focus({ preventScroll: true });
@@ -147,7 +142,7 @@ export class Card {
   async #reload() {
     this.#replace(await this.#fetch());
     $("header", this.element).scrollIntoView({ block: "nearest" });
-    $("[data-state]", this.element)?.firstElementChild.scrollIntoView({ block: "nearest" });
+    $("[data-standing]", this.element)?.firstElementChild.scrollIntoView({ block: "nearest" });
   }
 
   #click(event) {

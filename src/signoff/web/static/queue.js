@@ -29,6 +29,8 @@ function showTotals(page, arrived) {
     tab.dataset.count = fresh.dataset.count;
     $("b", tab).replaceWith($("b", fresh));
   });
+  const tools = $("#filters [name=tool]");
+  tools.append(...$$("option", page).filter(({ value }) => ![...tools.options].some((tool) => tool.value === value)));
   $("#total").textContent = $("#total", page).textContent;
   show($("#arrived"), arrived > 0 ? say("new", { count: arrived }) : "");
   markCurrent();

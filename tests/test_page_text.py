@@ -1,0 +1,90 @@
+"""How text shows on a page: what is labelled, what a diff marks, and how an error is worded."""
+
+import ast
+import re
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import TypeAdapter, ValidationError, conint, conlist, constr
+
+from signoff.core.schemas import problems_with
+from signoff.web import wording
+from signoff.web.text import difference, shown
+from tests.harness import ROOT
+
+
+@pytest.mark.parametrize(
+    "prose", ["⚠️ hot", "❤️", "👩‍💻", "🏳️‍🌈", "1️⃣", "10\xa0kg", "oui\u202f!", "می\u200cخواهم", "one\r\ntwo"]
+)
+def test_ordinary_writing_gets_no_label(prose):
+    assert shown(prose) == prose
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pay\u200dpal",
+        "a\u200cb",
+        "a\ufe0f",
+        "❤\ufe0f\ufe0f",
+        "❤\U000e0101",
+        "a\u202eb",
+        "a\rb",
+        "🏴\U000e0061",
+    ],
+)
+def test_what_could_hide_something_gets_one(text):
+    assert shown(text).count('class="unseen"') == 1
+
+
+@pytest.mark.parametrize(
+    "middle", ["and so on, " * 57, "A line of a long text.\n" * 1500], ids=["short", "long"]
+)
+def test_two_small_changes_far_apart_mark_only_their_words(middle):
+    runs = difference(f"Dear Ada, {middle} by Monday.", f"Dear Bo, {middle} by Friday.")
+    assert [(old, new) for changed, old, new in runs if changed] == [("Ada", "Bo"), ("Monday", "Friday")]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(*[st.text("ab 1.\n退\u200d❤")] * 2)
+def test_diff_holds_both_texts_whole_and_marks_every_difference(old, new):
+    runs = difference(old, new)
+    assert ["".join(run[side] for run in runs) for side in (1, 2)] == [old, new]
+    assert all(changed or before == after for changed, before, after in runs)
+
+
+@pytest.mark.parametrize(
+    ("hint", "schema", "value", "words"),
+    [
+        (conint(ge=1), {"minimum": 1}, 0, "Enter 1 or more."),
+        (conint(lt=9), {"exclusiveMaximum": 9}, 9, "Enter less than 9."),
+        (int, {"type": "integer"}, 1.5, "Enter a whole number."),
+        (float, {"type": "number"}, "x", "Enter a number."),
+        (constr(max_length=2), {"maxLength": 2}, "abc", "This is too long."),
+        (conlist(int, min_length=2), {"minItems": 2}, [1], "This is too short."),
+        (constr(pattern="^a"), {"pattern": "^a"}, "b", "This is not in the form that the tool takes."),
+        (date, None, "soon", "Enter a date, such as 2030-01-31."),
+    ],
+)
+def test_error_of_either_validator_is_put_in_plain_words(hint, schema, value, words):
+    with pytest.raises(ValidationError) as refused:
+        TypeAdapter(hint).validate_python(value)
+    problems = [refused.value.errors()[0]["msg"], *(text for _, text in problems_with(value, schema or {}))]
+    assert {wording.plain(problem) for problem in problems} == {words}
+
+
+def test_each_sentence_that_a_page_translates_is_still_one_that_the_code_says():
+    def shape(node):
+        return "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
+
+    said = []
+    for path in (ROOT / "src/signoff").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())) if path.name != "wording.py" else ():
+            if isinstance(node, ast.JoinedStr):
+                said.append(shape(node))
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                said.append(node.value)
+    source = "\n".join(said)
+    assert [sentence for sentence in wording.OWN if re.sub(r"{\w+}", "{}", sentence) not in source] == []
