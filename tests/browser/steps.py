@@ -8,7 +8,11 @@ def button(place, name):
 
 
 def click(place, name):
-    button(place, name).click()
+    """The pointer comes from elsewhere, as a hand's does."""
+    target = button(place, name)
+    target.wait_for()
+    target.page.mouse.move(0, 0)
+    target.click()
 
 
 def card(page, request_id):
@@ -17,6 +21,20 @@ def card(page, request_id):
 
 def row(page, request_id):
     return page.locator(f'.row[data-id="{request_id}"]')
+
+
+def tab(page, name):
+    return page.locator("#tabs").get_by_role("link", name=name)
+
+
+def sign_in(page, who):
+    page.get_by_label("Access token").fill(who.token)
+    click(page, "Sign in")
+
+
+def settled(page):
+    """Wait until the buttons that decide would take a press."""
+    page.wait_for_function("() => !document.querySelector('[data-decides][aria-disabled=true]')")
 
 
 def shows(page, request_id, status):
