@@ -38,7 +38,7 @@ def examples_for(tools: Collection[str]) -> tuple[str, ...]:
 
 
 def _for_people(result: ToolMessage) -> str:
-    text = result.text
+    text = str(result.text)
     if result.name == "ask_human":
         text = {"true": "Yes", "false": "No"}.get(text, text)
     for pattern, plain in _FOR_PEOPLE.items():
