@@ -9,12 +9,14 @@ from typing import Any, Protocol
 from sqlalchemy import Connection, select
 
 from signoff.core import execution, recheck, review
+from signoff.core.asking import asked_by
 from signoff.core.decisions import fold
 from signoff.core.execution import Outcome
 from signoff.core.recheck import Reading
 from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
 from signoff.core.tools import Tool, Toolbox
 from signoff.core.transitions import call_off, move
+from signoff.core.withdrawal import withdraw
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
 from signoff.ledger import audit, events, neighbours, run_settings, store
 from signoff.ledger.audit import Event
@@ -113,7 +115,8 @@ class Ledger:
         """A pending request with today's facts, policy and roles. Call it before showing one."""
         if request.status != "pending":
             return request
-        reading = tool.reread(request.call) if tool else self._reread(request)
+        with asked_by(request.requester, request.origin.conversation):
+            reading = tool.reread(request.call) if tool else self._reread(request)
         if reading.by_accident:  # a preview may need its run's config, which a page lacks
             reading = Reading()
         with self.db.read() as connection:  # nearly always nothing has changed, and no writer need wait
@@ -186,7 +189,8 @@ class Ledger:
         if request.call.tool_id not in ("", tool.id):  # the edit would approve a tool that nobody has seen
             why = self.refresh(request, tool).review.objection or "Look again."
             raise StaleRevision(f"The tool {tool.name} has changed since this request was shown. {why}")
-        call = tool.revise(request.call, changes)
+        with asked_by(request.requester, request.origin.conversation):
+            call = tool.revise(request.call, changes)
         return (call, self.judge(call, request.requester)) if call else None
 
     def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
@@ -218,7 +222,8 @@ class Ledger:
         if (tool := self.tools.exact(request)) is None:
             return Reading()
         if not request.execution.started:
-            return tool.reread(request.call)
+            with asked_by(request.requester, request.origin.conversation):
+                return tool.reread(request.call)
         changed = request.execution.attempts and request.call.tool_id not in ("", tool.id)
         return Reading(objection="it has changed since the first attempt" if changed else None)
 
@@ -285,6 +290,18 @@ class Ledger:
             )
         except (Conflict, Forbidden, NotFound) as error:
             self.refused(request_id, person, "settle", error)
+            raise
+
+    def withdraw(self, request_id: str, person: Person, via: str, *, wake_in: float = 0) -> Request:
+        try:
+            with self.db.write() as connection:
+                old, at = _visible(store.load(connection, request_id), person), self.clock()
+                before = (change := Change(old, old)).step(execution.advance(old, at))
+                change.step(withdraw(before, person), Event("withdrawn", person.name, {"via": via}))
+                self._save(connection, change, at, wake_in)
+            return change.new
+        except (Conflict, Forbidden, NotFound) as error:
+            self.refused(request_id, person, via, error)
             raise
 
     def cancel(

@@ -10,8 +10,9 @@ def _table(name: str, *plain: str, **typed: type) -> TableClause:
 # `body` is the whole request as JSON. The other columns repeat parts of it for the indexes.
 requests = _table(
     "requests",
-    *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "body"),
+    *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "awaits", "body"),
     seq=BigInteger,
+    moved=BigInteger,  # the number of the audit event that last gave it a new status, audience or revision
     due_at=Double,
     waited=Double,
 )
@@ -27,7 +28,9 @@ threads = _table(
 run_settings = _table("run_settings", "request_id", "thread_id", "data", seq=BigInteger)
 servers = _table("servers", "description", seen_at=Double)
 deletions = _table("deletions", "thread_id", "owner", at=Double)
-notices = _table("notices", "target", "title", "body", "attempts", seq=BigInteger, due_at=Double)
+notices = _table(
+    "notices", "target", "title", "body", "attempts", "request_id", "status", seq=BigInteger, due_at=Double
+)
 audit = _table("audit", "at", "request_id", "event", "actor", "data", "hash", seq=BigInteger)
 accounts = _table("accounts", "name", "token_hash", roles=JSON)
 sessions = _table("sessions", "cookie_hash", "token_hash", expires_at=Double)

@@ -8,7 +8,7 @@ import httpx
 from signoff.core.request import Person, Request, Status
 from signoff.core.views import request_shown
 from signoff.errors import SetupError
-from signoff.langgraph import private
+from signoff.langgraph import one_by_one, private
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeup
 from signoff.server.api import Api, ThreadState, row_is_stale
@@ -50,6 +50,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
     moved_on = await asyncio.to_thread(_moved_on, ledger, wakeup.id, state)
     showing = {request_shown(value) for value in state.interrupts.values()}
     hidden = [request for request in waiting if request.id not in showing]
+    hidden = hidden and await asyncio.to_thread(one_by_one.unattended, ledger, hidden, showing)
     for request in waiting:
         if request.execution.in_doubt and request.id in showing:  # still paused on it, so it has not run
             await asyncio.to_thread(ledger.change, request.id, _clear_doubt)
@@ -59,7 +60,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
     go_on = stale or (state.unfinished and (hidden or failed))
     if moved_on or (go_on and await asyncio.to_thread(_is_ours_to_run, server, wakeup.id, state)):
         assistant = (first.get("run") or {}).get("assistant_id") or thread["metadata"]["graph_id"]
-        await api.wake(wakeup.id, assistant, moved_on)
+        await api.wake(wakeup.id, assistant, moved_on, first.get("run"))
         return "woken"
     for request in hidden:
         if not any(task in request.origin.place for task in state.tasks):

@@ -16,6 +16,7 @@ from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
 from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
+from signoff.server import clients
 from signoff.server.api import Api, ThreadState
 from signoff.server.runs import WAKE, Json, NewRun
 from signoff.server.runtime import Server
@@ -47,6 +48,7 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
     run.make_durable(chat_only=own_login)
     only_wakes = caller.skips_handlers  # the waker's own run
     if not only_wakes:
+        clients.check_option(run)
         await check_owner(server, caller, run.thread_id, allowed, resuming=bool(run.command))
         given = [key for key in ("resume", "update", "goto") if (run.command or {}).get(key) is not None]
         if own_login and run.command is not None and not given:
@@ -54,6 +56,9 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
         if "resume" in given:
             only_wakes = await _record(server, caller.person, _as_seen_by(server, caller, allowed), run)
         else:
+            await clients.admit(
+                server.signoff, caller.person, _as_seen_by(server, caller, allowed), run, _GRACE
+            )
             await look_again(server, run.thread_id)
     if run.thread_id and not run.has_input and (first := await first_run(server, run.thread_id)):
         # Someone else goes on in the first user's name only if they add nothing to the run.
@@ -126,6 +131,8 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun) -> bool
     except SignoffError as refusal:
         await asyncio.to_thread(_note_refusal, signoff, person, run.thread_id, refusal)
         raise
+    if values is not (resume := command["resume"]):  # it names no interrupt
+        await asyncio.to_thread(clients.check_unnamed_answer, signoff, person, state, resume)
     run.resume_with(await asyncio.to_thread(_decide, signoff, person, thread, values, state))
     return not unguarded
 
