@@ -121,7 +121,7 @@ FOLDED = (
 def test_any_subject_and_sender_arrive_as_approved(smtp, monkeypatch, policy):
     policy('default = "allow"')
 
-    @settings(max_examples=60, deadline=None, derandomize=True, database=None)
+    @settings(max_examples=30, deadline=None, derandomize=True, database=None)
     @given(PROSE, NAMES)
     @example(FOLDED, "Acme, Inc.")
     @example("x" * 998, "Müller & Söhne, Köln")

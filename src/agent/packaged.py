@@ -56,10 +56,10 @@ def _model(settings: Settings, tools: list["BaseTool"]) -> Results:
 
 
 def _mail(settings: Settings) -> Results:
-    from agent.tools.mail import check_address, connect, read_sender
+    from agent.tools.mail import check_address, connect, hang_up, read_sender
 
     async def log_in(url: str) -> None:
-        (await connect(url)).close()
+        hang_up(await connect(url))
 
     try:
         check_address(read_sender(settings.mail_from)[1])

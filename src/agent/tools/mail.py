@@ -110,7 +110,7 @@ async def connect(url: str) -> aiosmtplib.SMTP:
     try:
         await client.connect()
     except (aiosmtplib.SMTPException, OSError) as error:
-        client.close()
+        hang_up(client)
         raise ConnectionError(f"The mail server in SIGNOFF_SMTP_URL cannot be used: {error}") from None
     return client
 
@@ -130,6 +130,13 @@ async def _deliver(message: EmailMessage, sender: str, recipient: str, url: str)
                 "The mail server's connection ended after the mail was handed over."
             ) from None
         with suppress(aiosmtplib.SMTPException, OSError):
-            await client.quit(timeout=2)
+            await client.execute_command(b"QUIT", timeout=2)
     finally:
-        client.close()
+        hang_up(client)
+
+
+def hang_up(client: aiosmtplib.SMTP) -> None:
+    """`close` alone waits for TLS's own goodbye, and leaks the socket if the event loop ends first."""
+    if isinstance(client.transport, asyncio.Transport):
+        client.transport.abort()
+    client.close()
