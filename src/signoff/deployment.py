@@ -1,18 +1,24 @@
 """The one object that owns a deployment's settings, database, policy and tools. It is handed down."""
 
 import threading
+from contextlib import nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from signoff.core.request import Call, Clock, Verdict, system_clock
+from sqlalchemy import Connection
+
+from signoff.core.request import Args, Call, Clock, Verdict, system_clock
 from signoff.core.tools import Toolbox
 from signoff.identity.accounts import Accounts
 from signoff.identity.people import People
+from signoff.ledger import policies
+from signoff.ledger.grants import Grants
 from signoff.ledger.database import Database, location_of
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeups
 from signoff.notify.notices import Notices
-from signoff.policy.rules import load_policy
+from signoff.policy.rules import Policy, load_policy, parse_policy
 from signoff.settings import Settings, load_settings
 from signoff.workers import Workers
 
@@ -32,6 +38,8 @@ class Signoff:
         self.settings = settings = settings or load_settings()
         self.clock = clock
         self.policy = load_policy(settings.policy)
+        self.policy_version: policies.Version | None = None  # a server's policy is on record
+        self._changing_policy = threading.Lock()
         self.db = Database(location_of(settings))
         self.tools = Toolbox()
         self.accounts = Accounts(self.db, clock)
@@ -39,14 +47,38 @@ class Signoff:
         self.notices = Notices(self.db, settings, clock)
         self.wakeups = Wakeups(self.db)
         lease = timedelta(seconds=settings.lease)
-        self.ledger = Ledger(self.db, self.judge, self.tools, self.people, clock, lease, [self.notices.queue])
+        self.grants = Grants(self.people, lambda: self.policy.keys)
+        self.ledger = Ledger(self.db, self.judge, self.tools, self.people, self.grants, clock, lease, [self.notices.queue])
         self.workers = Workers(self.ledger)
         self.chat_examples: tuple[str, ...] | None = None  # set by an agent whose model is a stand-in
         self.server: Server | None = None  # set when a LangGraph server loads the app
         self.serving = threading.Event()  # and this, once that app has started
 
-    def judge(self, call: Call, requester: str) -> Verdict:
-        alone = self.people.is_operator(requester)
-        return self.policy.judge(
-            call.name, call.policy_args, requester, call.hints, sent=call.sent, self_approval=alone
-        )
+    def judge(self, call: Call, requester: str, connection: Connection | None = None) -> Verdict:
+        policy, alone, roles = self.policy, self.people.is_operator(requester), None
+        if policy.reads_roles and alone:
+            roles = ("admin", *policy.deciding_roles)
+        elif policy.reads_roles:
+            with nullcontext(connection) if connection else self.db.read() as reader:
+                person = self.people.present(reader, [requester]).get(requester)
+            roles = person.roles if person else None
+        scope: Args = {"facts": call.facts, "roles": roles, "now": self.clock(), "self_approval": alone}
+        return policy.judge(call.name, call.policy_args, requester, call.hints, sent=call.sent, **scope)
+
+    def publish_policy(self, policy: Policy, author: str) -> None:
+        """Put a policy in force, on the record. The ledger's other servers follow."""
+        with self.db.write() as connection:
+            version = policies.record(connection, policy.text, author, at := self.clock())
+            replace(self.grants, rule_keys=lambda: policy.keys).live(connection, at)  # ends those of old rules
+        self._adopt(policy, version)
+
+    def follow_policy(self) -> None:
+        with self.db.read() as connection:
+            version = policies.newest(connection, after=self.policy_version.number if self.policy_version else 0)
+        if version:
+            self._adopt(parse_policy(version.text, f"Policy version {version.number}"), version)
+
+    def _adopt(self, policy: Policy, version: policies.Version) -> None:
+        with self._changing_policy:
+            if self.policy_version is None or version.number >= self.policy_version.number:
+                self.policy, self.policy_version = policy, version

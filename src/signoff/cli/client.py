@@ -50,6 +50,9 @@ class Client:
         headers = {"content-type": "application/json"}
         return self._send("POST", path, timeout, content=json.dumps(body), headers=headers)
 
+    def delete(self, path: str, **params: Any) -> Json:
+        return self._send("DELETE", path, TIMEOUT, params={k: v for k, v in params.items() if v is not None})
+
     def requests(self, **filters: Any) -> Iterator[Json]:
         """Every page, newest first."""
         cursor = None

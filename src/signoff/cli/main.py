@@ -7,7 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from signoff.cli import audit, chat, doctor, init, policy, requests, review, serve, users
+from signoff.cli import audit, bounds, chat, doctor, init, policy, requests, review, serve, users
 from signoff.cli.terminal import warn
 from signoff.errors import SignoffError, Unavailable
 
@@ -42,6 +42,10 @@ for command in (
     requests.edit,
     requests.respond,
     requests.settle,
+    bounds.grants,
+    bounds.budgets,
+    bounds.freeze,
+    bounds.unfreeze,
     review.review,
     chat.chat,
 ):

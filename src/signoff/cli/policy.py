@@ -2,10 +2,11 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from signoff.cli.client import Client
 from signoff.cli.project import Project
 from signoff.cli.terminal import AsJson, count, duration, field, parse_pairs, print_json, say, table
 from signoff.errors import Invalid, NotFound, SignoffError
@@ -51,15 +52,19 @@ def explain(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
     file: Annotated[Path | None, typer.Option("--policy", help="Default: the policy in use.")] = None,
     requester: Annotated[str, typer.Option(help="Who makes the call.")] = "local",
+    role: Annotated[list[str] | None, typer.Option(help="A role of the requester. Repeatable.")] = None,
+    fact: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Of the preview.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say which rule a call would meet, and what that rule asks for. Nothing runs."""
+    from signoff.core.limits import untext
     from signoff.policy.rules import load_policy
 
     project, given = Project(), parse_pairs(arguments or ())
-    verdict, args, missing = _judge(
-        project, load_policy(file or project.settings.policy), tool, given, requester
-    )
+    facts = {key: untext(text, {"type": "number"}) for key, text in parse_pairs(fact or ()).items()}
+    scope = {"facts": facts, "roles": [name.strip().lower() for name in role or ()]}
+    policy = load_policy(file or project.settings.policy)
+    verdict, args, missing = _judge(project, policy, tool, given, requester, **scope)
     if as_json:
         print_json({"rule": verdict.rule, **verdict.terms, "args": args, "missing": missing})
         return
@@ -67,13 +72,15 @@ def explain(
     field("Effect", f"{verdict.effect}: {_EFFECTS[verdict.effect]}", "bold")
     if verdict.effect == "ask":
         _terms(verdict)
+    for charge in verdict.charges:
+        field("Budget", f"{charge.words}; past it, {_EFFECTS[charge.over]}")
     field("Judged on", args)
     if missing:
         field("Not given", ", ".join(missing))
 
 
 def _judge(
-    project: Project, policy: "Policy", name: str, given: "Args", requester: str
+    project: Project, policy: "Policy", name: str, given: "Args", requester: str, **scope: Any
 ) -> tuple["Verdict", "Args", list[str]]:
     """The verdict, the arguments as the policy saw them, and the required ones that were left out."""
     from signoff.langgraph.trial import argument_names, read_call
@@ -87,7 +94,7 @@ def _judge(
     args, missing = read_call(tool, given)
     hints = (tool.metadata or {}).get("hints", {})
     requester = requester if project.login == "project" else requester.lower()
-    verdict = policy.judge(name, args, requester, hints, sent=given, self_approval=project.login == "local")
+    verdict = policy.judge(name, args, requester, hints, sent=given, self_approval=project.login == "local", **scope)
     if missing and FAILED_TO_EVALUATE in verdict.rule:
         raise Invalid(f"Give {', '.join(missing)} too: {verdict.rule}.")
     return verdict, args, missing
@@ -107,7 +114,8 @@ def test(
     policy, results = load_policy(file or project.settings.policy), []
     for number, case in enumerate(cases, start=1):
         try:
-            verdict = _judge(project, policy, case.tool.strip(), case.args, case.requester)[0]
+            scope = {"facts": case.facts, "roles": case.requester_roles}
+            verdict = _judge(project, policy, case.tool.strip(), case.args, case.requester, **scope)[0]
             rule, problems = verdict.rule, case.mismatches(verdict)
         except (Invalid, NotFound) as error:
             rule, problems = None, [str(error)]
@@ -120,6 +128,17 @@ def test(
         raise SignoffError(f"{failed} of {count(len(cases), 'case')} failed.")
     if not as_json:
         say(f"{count(len(cases), 'case')} passed.")
+
+
+@app.command()
+def reload(as_json: AsJson = False) -> None:
+    """Have the server at SIGNOFF_URL read its policy file again. Needs the role admin."""
+    with Client() as client:
+        policy = client.post("/api/policy/reload", {})
+    if as_json:
+        print_json(policy)
+    else:
+        say(f"Version {policy['version']} is in force: {count(len(policy['rules']), 'rule')}.")
 
 
 def _terms(verdict: "Verdict") -> None:
@@ -137,15 +156,19 @@ def _terms(verdict: "Verdict") -> None:
 @app.command()
 def replay(file: Annotated[Path, typer.Argument(help="The draft policy.")], as_json: AsJson = False) -> None:
     """Run a draft over the recorded calls: the reviews it saves or adds, and the rejections it loses."""
+    from signoff.identity.accounts import Accounts
     from signoff.policy import replay as replaying
     from signoff.policy.rules import load_policy
 
-    found = replaying.replay(load_policy(file), Project().database())
+    draft, db = load_policy(file), Project().database()
+    found = replaying.replay(draft, db, {person.name: person.roles for person in Accounts(db).everyone()})
     if as_json:
         print_json(asdict(found))
         return
     calls, saved = count(found.calls, "recorded call"), count(found.saved, "review")
     say(f"Over {calls}, the draft saves {saved} and adds {found.added}.")
+    if any(rule.budget for rule in draft.rules):
+        say("Budgets are not applied, so it may save fewer.")
     if found.changes:
         rows = ((str(c.calls), c.tool, c.was, c.now, c.rule) for c in found.changes)
         table(("Calls", "Tool", "Was", "Now", "By"), rows)

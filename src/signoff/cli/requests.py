@@ -1,5 +1,6 @@
 """The commands that read or decide one request at a time."""
 
+import json
 from typing import Annotated, Literal
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from signoff.cli import render
 from signoff.cli.client import Client, Json
 from signoff.cli.terminal import AsJson, parse_pairs, print_json, say
-from signoff.errors import Conflict, SignoffError
+from signoff.errors import Conflict, Invalid, SignoffError
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a unique start of it.")]
 Revision = Annotated[
@@ -51,11 +52,20 @@ def show(id: Id, as_json: AsJson = False) -> None:
     (print_json if as_json else render.detail)(request)
 
 
-def approve(id: Id, revision: Revision = None, as_json: AsJson = False) -> None:
+def approve(
+    id: Id,
+    revision: Revision = None,
+    grant: Annotated[str | None, typer.Option(metavar="JSON", help='Later calls too: {"calls": 20}')] = None,
+    as_json: AsJson = False,
+) -> None:
     """Approve a request. One that was edited needs --revision."""
+    try:
+        decision = {"type": "approve", **({} if grant is None else {"grant": json.loads(grant)})}
+    except ValueError as error:
+        raise Invalid(f"--grant is not JSON: {error}.") from None
     with Client() as client:
         request = _unedited(client.find(id), revision)
-        _report(client.decide(request, {"type": "approve"}, revision), as_json)
+        _report(client.decide(request, decision, revision), as_json)
 
 
 def reject(

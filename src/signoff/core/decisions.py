@@ -81,14 +81,16 @@ def _fold(value: Any, request: Request) -> Decision:
 
 
 def _from_typed(value: Args, request: Request) -> Decision:
-    _only(value, "type", "edited_action", "message", "revision")
+    _only(value, "type", "edited_action", "message", "revision", "grant")
     kind = _word(value["type"])
     if kind not in DECISIONS:
         raise Invalid(f"That is not a type of decision. {_HELP}")
     args = None
     if kind == "edit" or (kind == "approve" and value.get("edited_action")):
         args = _action_args(value.get("edited_action"), "name", request)
-    return _decision(kind, args, value.get("message"), value, request)
+    if value.get("grant") is not None and kind != "approve":
+        raise Invalid('A "grant" goes only with the type "approve".')
+    return _decision(kind, args, value.get("message"), value, request).but(grant=value.get("grant"))
 
 
 def _from_action(value: Args, request: Request) -> Decision:

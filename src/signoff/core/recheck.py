@@ -34,6 +34,8 @@ def refresh(
     if reading.by_accident and asked and request.status == "approved":
         fresh = review.new_revision(fresh, request.call)
         changes.append(f"It did not run, because its facts could not be read again: {reading.objection}")
+    if request.review.held and verdict.effect == "allow":
+        verdict = verdict.but(effect="ask")  # its terms are those on which a held call is asked about
     if not request.is_question and (stricter := review.add_rule(fresh, verdict, at)) is not fresh:
         fresh = stricter if asked else stricter.but(call=reading.call or request.call)
         changes.append(f"The policy now puts this call under {verdict.rule} as well.")
@@ -41,6 +43,8 @@ def refresh(
     changes += [f"The approval of {name} no longer counts: they lost the role." for name in lapsed]
     if (reading.call or reading.objection) and reading.objection != fresh.review.objection:
         fresh = fresh.with_review(objection=reading.objection)
+    if asked and verdict.grant != fresh.review.grantable:
+        fresh = fresh.with_review(grantable=verdict.grant)
     if changes:
         fresh = fresh.with_review(changes=(*fresh.review.changes, *changes)[-_KEPT:])
     return request if fresh is request else review.count_votes(fresh)

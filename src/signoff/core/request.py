@@ -5,9 +5,10 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Args = dict[str, Any]
 Clock = Callable[[], datetime]
@@ -85,6 +86,25 @@ class Call(Value):
     tool_id: str = ""  # changes with the tool's schema or code; format 0001 kept none
 
 
+class Charge(Value):
+    """What one budget of a rule would take for a call."""
+
+    measure: str  # names what is counted, wherever the rule stands and whatever its limit is
+    key: str  # the value of `by`, which picks the pot
+    rule: str  # names the rule's condition
+    others: tuple[str, ...]  # those of today's other rules, whose spending is their own
+    amount: Decimal | None  # None if it is negative, or cannot be worked out
+    max: Decimal
+    per: float
+    over: Literal["ask", "deny"]
+    words: str  # such as "500 of args.amount in 1d"
+
+
+class GrantLimits(Value):
+    max_for: float | None = None
+    max_calls: int | None = None
+
+
 class Verdict(Value):
     """What one rule of the policy says about a call. Durations are in seconds."""
 
@@ -101,6 +121,10 @@ class Verdict(Value):
     escalate_after: float | None = None
     escalate_to: tuple[str, ...] = ()
     since: datetime | None = None  # when it came to apply, if later than the request's opening
+    # Only today's verdict has a say on these, so they are not stored.
+    key: str = Field(default="", exclude=True)  # changes with the rule's text, but not with its place
+    charges: tuple[Charge, ...] = Field(default=(), exclude=True)
+    grant: GrantLimits | None = Field(default=None, exclude=True)
 
     @property
     def terms(self) -> Args:
@@ -115,6 +139,7 @@ class Decision(Value):
     args: Args | None = None  # an edit's changes; with `approve`, the call that the sender believes it is
     message: Any = None
     revision: int | None = None
+    grant: Any = None  # with `approve`: the later calls that it is to cover too, as sent
 
 
 class Vote(Value):
@@ -127,6 +152,7 @@ class Vote(Value):
     via: str
     message: Any = None
     dropped: bool = False  # the voter has since lost the right to give it
+    grant: str | None = None  # the id of the grant through which it was given
 
     @property
     def by(self) -> str:
@@ -147,6 +173,8 @@ class Review(Value):
     changes: tuple[str, ...] = ()  # what has changed under the request since it opened, in words
     objection: str | None = None  # why its tool would refuse the call now
     ran_before: str | None = None  # the id of a recent request for the same call that started
+    held: str | None = None  # why a call that the policy allows is asked about
+    grantable: GrantLimits | None = None
 
 
 class Execution(Value):

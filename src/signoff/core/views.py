@@ -52,6 +52,7 @@ class RecordedDecision(TypedDict):
     via: str
     message: Any
     dropped: bool
+    grant: str | None
 
 
 class RequestView(Summary):
@@ -70,6 +71,7 @@ class RequestView(Summary):
     escalated: bool
     decisions: list[RecordedDecision]
     may_decide: bool
+    grantable: Args | None  # the rule's `max_for` in seconds and `max_calls`, if an approval may carry a grant
 
 
 class Interrupt(Summary):
@@ -102,6 +104,7 @@ def _warning(request: Request, people: People) -> str | None:
         return None
     objection, earlier = request.review.objection, request.review.ran_before
     warnings = [
+        request.review.held,
         None if people is None else review.shortfall(request, people),
         objection and f"Its tool now refuses this call: {objection}",
         earlier and f"The same call was started within the last day, as request {earlier[:8]}.",
@@ -164,10 +167,12 @@ def view(request: Request, person: Person, people: People) -> RequestView:
                 via=vote.via,
                 message=vote.message,
                 dropped=vote.dropped,
+                grant=vote.grant,
             )
             for vote in request.review.votes
         ],
         may_decide=review.may_decide(request, person),
+        grantable=limits.model_dump() if (limits := request.review.grantable) else None,
     )
 
 

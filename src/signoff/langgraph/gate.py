@@ -155,7 +155,7 @@ class Gate:
         if position.graph_id and self._signoff.server:
             if one_by_one.wanted(self._signoff, self._config):
                 one_by_one.take_place(self._ledger, request, self._config)
-            waiting.on_a_server(self._signoff, request)
+            waiting.for_a_wake_up(self._signoff, request)
         if refusal := wiring.problem(self._signoff, position):  # it opened before a line was taken out
             return self._ledger.cancel(request.id, refusal)
         # With no facts to read again, the answer and the claim can share one transaction.
@@ -177,7 +177,10 @@ class Gate:
         else:  # another worker has the call, or its facts are unsettled
             time.sleep(min(0.02 + (time.monotonic() - self._first_try) / 10, 0.5))
         patient = time.monotonic() - self._first_try < self._signoff.settings.lease / 2
-        return self._as_configured(self._ledger.claim, request, self._claim, patient=patient)
+        request = self._as_configured(self._ledger.claim, request, self._claim, patient=patient)
+        if request.status == "approved" and (freeze := self._ledger.freeze_on(request)):
+            waiting.for_a_wake_up(self._signoff, request, f"It is approved, and waits. {freeze.sentence}")
+        return request
 
     # Run
 

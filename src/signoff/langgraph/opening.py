@@ -6,7 +6,7 @@ from langchain_core.runnables import RunnableConfig
 
 from signoff.core.asking import asked_by
 from signoff.core.limits import check_showable
-from signoff.core.request import OPEN, Args, Origin, Request, Review
+from signoff.core.request import OPEN, Args, Call, Origin, Request, Review, Verdict
 from signoff.deployment import Signoff
 from signoff.errors import Invalid, SignoffError
 from signoff.langgraph import first_run, waiting, wiring
@@ -14,6 +14,7 @@ from signoff.langgraph.abandoned import SUPERSEDED
 from signoff.langgraph.position import Position, side_by_side
 from signoff.langgraph.spec import ToolSpec
 from signoff.ledger.neighbours import Neighbour
+from signoff.ledger.starting import MustAsk
 
 _ONE_TASK_EACH = (
     "it needs approval, and shares its graph task with another call, so an answer could reach the wrong one. "
@@ -29,10 +30,27 @@ def open_request(
     signoff: Signoff, spec: ToolSpec, args: Args, position: Position, config: RunnableConfig, claim: str
 ) -> Request:
     """Raises `Invalid` for a call that goes back to the model."""
-    ledger, requester = signoff.ledger, wiring.requester(signoff, position)
+    requester = wiring.requester(signoff, position)
     with asked_by(requester, position.thread_id or ""):
         call = spec.describe(args)
-    verdict, thread_id = signoff.judge(call, requester), position.thread_id or ""
+    verdict = signoff.judge(call, requester)
+    try:
+        return _open(signoff, call, verdict, None, position, config, claim)
+    except MustAsk as held:
+        # What a person approves takes nothing from the budget of a rule that allows.
+        return _open(signoff, call, verdict.but(effect="ask", charges=()), str(held), position, config, claim)
+
+
+def _open(
+    signoff: Signoff,
+    call: Call,
+    verdict: Verdict,
+    held: str | None,
+    position: Position,
+    config: RunnableConfig,
+    claim: str,
+) -> Request:
+    ledger, requester, thread_id = signoff.ledger, wiring.requester(signoff, position), position.thread_id or ""
     origin = Origin(
         conversation=thread_id,
         # A summary may have replaced the user's message. That starts no turn, so the last one goes on.
@@ -62,7 +80,7 @@ def open_request(
         beside = any(other.status in OPEN and side_by_side(origin.place, other.place) for other in nearby)
         return _ONE_TASK_EACH if beside else None
 
-    review = Review(verdicts=(verdict,), original_args=call.args, original_facts=call.facts)
+    review = Review(verdicts=(verdict,), original_args=call.args, original_facts=call.facts, held=held)
     request = ledger.open(
         Request(
             id=position.request_id,

@@ -38,11 +38,11 @@ def _ask(request: Request, people: views.People, error: str | None = None) -> An
     return interrupt(value, response_schema=views.response_schema(request))
 
 
-def on_a_server(signoff: Signoff, request: Request) -> NoReturn:
-    """There a resume's decisions are recorded before its run starts. The gate hears only a wake-up."""
+def for_a_wake_up(signoff: Signoff, request: Request, why: str | None = None) -> NoReturn:
+    """Takes no answer as a decision. On a server, those of a resume are recorded before its run starts."""
     people = signoff.people.everyone()
     while True:
-        _ask(request, people)
+        _ask(request, people, why)
 
 
 def in_process(signoff: Signoff, request: Request, task: str, claim: str | None, *, new: bool) -> Request:

@@ -9,6 +9,8 @@ def decided(old: Request, new: Request) -> Event:
     vote = new.review.votes[-1]
     details = vote.model_dump(mode="json", include={"type", "revision", "via", "message"})
     details |= {"args": new.call.args, "confirming": new.review.confirming}
+    if vote.grant:
+        details["grant"] = vote.grant
     if vote.type == "edit":
         details |= {**_as_shown(new), "dropped": [name for name in _dropped(old, new) if name != vote.by]}
     return Event("decided", vote.by, details)

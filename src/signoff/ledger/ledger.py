@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import Any
 
 from sqlalchemy import Connection, select
 
-from signoff.core import execution, recheck, review
+from signoff.core import execution, grants, recheck, review
 from signoff.core.asking import asked_by
 from signoff.core.decisions import fold
 from signoff.core.execution import Outcome
@@ -18,18 +18,15 @@ from signoff.core.tools import Tool, Toolbox
 from signoff.core.transitions import call_off, move
 from signoff.core.withdrawal import withdraw
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
-from signoff.ledger import audit, events, neighbours, run_settings, store
+from signoff.ledger import audit, events, freezes, neighbours, run_settings, starting, store
 from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
+from signoff.ledger.grants import Grants
+from signoff.ledger.roster import Roster
 from signoff.ledger.store import Change
 from signoff.ledger.tables import requests
 
 _GRACE = 2.0  # seconds that the waker leaves a new request's own run to pause
-
-
-class Roster(Protocol):
-    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person]:
-        """Those of these people whose present roles are known. One who is gone has none."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,10 @@ class Answer:
 @dataclass
 class Ledger:
     db: Database
-    judge: Callable[[Call, str], Verdict]  # today's policy, on a call and its requester
+    judge: Callable[[Call, str, Connection | None], Verdict]  # today's policy, on a call and its requester
     tools: Toolbox
     roster: Roster
+    grants: Grants
     clock: Clock
     lease: timedelta
     listeners: Sequence[Callable[[Connection, Change], None]] = ()  # called inside each transaction
@@ -87,8 +85,8 @@ class Ledger:
     ) -> Request:
         """Store a new request under its verdict, or return the one that has its id.
 
-        With `claim`, a call that the policy allows is claimed at once. `cancelled` is the reason why it is
-        only put on record. `run_config` is kept while it waits.
+        With `claim`, a call that the policy allows or a grant covers is claimed at once. `cancelled` is the
+        reason why it is only put on record. `run_config` is kept while it waits. Raises `MustAsk`.
         """
         with self.db.write() as connection:
             if existing := store.load(connection, request.id):
@@ -98,18 +96,45 @@ class Ledger:
                 change.step(move(change.new, "cancel", cancelled))
             elif verdict.effect == "deny":
                 change.step(recheck.end_if_refused(change.new, verdict))
-            elif verdict.effect == "allow" and not request.is_question:
-                change.step(move(change.new, "approve").with_review(listed=False))
-                if claim:
-                    change.step(execution.claim(change.new, claim, at + self.lease))
-            elif reason := neighbours.reason_not_to_ask(connection, request, reason_not_to_ask):
+            elif reason := self._admit(connection, change, verdict, claim, reason_not_to_ask, at):
                 change.step(move(change.new, "deny", reason).with_review(listed=False))
-            else:
-                change.step(change.new.with_review(ran_before=neighbours.ran_lately(connection, request, at)))
-                if run_config:
-                    run_settings.keep(connection, request, run_config)
+            if run_config and change.new.status == "pending":
+                run_settings.keep(connection, request, run_config)
             self._save(connection, change, at, _GRACE)
         return change.new
+
+    def _admit(
+        self,
+        connection: Connection,
+        change: Change,
+        verdict: Verdict,
+        claim: str | None,
+        reason_not_to_ask: neighbours.ReasonNotToAsk | None,
+        at: datetime,
+    ) -> str | None:
+        """Start a new call, or leave it pending. Otherwise returns why it is denied."""
+        request = change.new
+        denial, hold = starting.screen(connection, request, verdict, at)
+        if hold:
+            raise starting.MustAsk(hold)
+        if denial:
+            return denial
+        if verdict.effect == "allow" and not request.is_question:
+            change.step(move(request, "approve").with_review(listed=False))
+        elif reason := neighbours.reason_not_to_ask(connection, request, reason_not_to_ask):
+            return reason
+        else:
+            ran = neighbours.ran_lately(connection, request, at)
+            change.step(request.with_review(ran_before=ran, grantable=verdict.grant))
+            if claim and verdict.grant and not (request.is_question or freezes.stopping(connection, request)):
+                self.grants.use(connection, change, verdict, at)
+        if claim and change.new.status == "approved":
+            starting.start(connection, change, verdict, claim, at, at + self.lease)
+        return None
+
+    def freeze_on(self, request: Request) -> freezes.Freeze | None:
+        with self.db.read() as connection:
+            return freezes.stopping(connection, request)
 
     def refresh(self, request: Request, tool: Tool | None = None) -> Request:
         """A pending request with today's facts, policy and roles. Call it before showing one."""
@@ -155,6 +180,9 @@ class Ledger:
                     before = (change := Change(old, old)).step(execution.advance(old, at))
                     new = review.decide(before, person, decision, at, via, edited)
                     change.step(new, events.decided(before, new))
+                    if decision.grant is not None:
+                        today = self.judge(new.call, new.requester, connection)
+                        self.grants.add(connection, change, grants.give(new, today, person, decision.grant, at))
                     self._check_and_claim(connection, change, new, Reading(), claim, at)
                     self._save(connection, change, at, wake_in)
                     decided.append(change.new)
@@ -191,7 +219,7 @@ class Ledger:
             raise StaleRevision(f"The tool {tool.name} has changed since this request was shown. {why}")
         with asked_by(request.requester, request.origin.conversation):
             call = tool.revise(request.call, changes)
-        return (call, self.judge(call, request.requester)) if call else None
+        return (call, self.judge(call, request.requester, None)) if call else None
 
     def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
         event = Event("refused", person.name, {"via": via, "why": str(error)})
@@ -245,7 +273,7 @@ class Ledger:
             recheck.end_if_refused(change.new, verdict, reading.objection if unchanged else None)
         )
         if token and request.status == "approved" and unchanged:
-            change.step(execution.claim(request, token, at + self.lease))
+            starting.start(connection, change, verdict, token, at, at + self.lease)
 
     def _recheck(
         self, connection: Connection, change: Change, read: Request, reading: Reading, at: datetime
@@ -253,7 +281,7 @@ class Ledger:
         """`reading` is what the tool said of `read`, before the transaction. Returns today's verdict."""
         old = change.step(execution.advance(change.new, at))
         reading = reading if old.call == read.call else Reading()
-        verdict = self.judge(reading.call or old.call, old.requester)
+        verdict = self.judge(reading.call or old.call, old.requester, connection)
         people = self.roster.present(connection, review.approvers(old))
         new = recheck.refresh(old, reading, verdict, people, at)
         told = new.review.changes != old.review.changes or new.call != old.call

@@ -34,3 +34,8 @@ notices = _table(
 audit = _table("audit", "at", "request_id", "event", "actor", "data", "hash", seq=BigInteger)
 accounts = _table("accounts", "name", "token_hash", roles=JSON)
 sessions = _table("sessions", "cookie_hash", "token_hash", expires_at=Double)
+pots = _table("pots", "pot", "rule", "measure", "key", "total", at=Double)
+spending = _table("spending", "pot", "rule", "request_id", "total_before", seq=BigInteger, at=Double)
+grants = _table("grants", "id", "holder", "body", seq=BigInteger)  # `holder` is null once it has ended
+freezes = _table("freezes", "tool", "body")
+policies = _table("policies", "text", "author", "at", seq=BigInteger)

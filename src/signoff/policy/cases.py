@@ -9,15 +9,19 @@ from signoff.core.request import Args, Effect, Risk, Verdict
 from signoff.policy.files import Tidy, read_toml
 from signoff.policy.rules import Name
 
+_CALL = {"tool", "args", "facts", "requester", "requester_roles"}
+
 
 class Case(BaseModel):
-    """`tool`, `args` and `requester` are the call. Each other key that is given must match the verdict."""
+    """The keys before `effect` are the call. Each other one that is given must match the verdict."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     tool: Annotated[str, Field(min_length=1)]
     args: Args = {}
+    facts: Args = {}
     requester: str = "local"
+    requester_roles: tuple[Name, ...] = ()
     effect: Annotated[Effect, Tidy]
     approvals: StrictInt | None = None
     roles: tuple[Name, ...] | None = None
@@ -27,7 +31,7 @@ class Case(BaseModel):
     self_approval: StrictBool | None = None
 
     def mismatches(self, verdict: Verdict) -> list[str]:
-        wanted = self.model_dump(mode="json", exclude={"tool", "args", "requester"}, exclude_none=True)
+        wanted = self.model_dump(mode="json", exclude=_CALL, exclude_none=True)
         found = verdict.terms
         if "roles" in wanted:
             wanted["roles"], found["roles"] = sorted(wanted["roles"]), sorted(found["roles"])

@@ -1,10 +1,10 @@
-"""A rule's `when`: checked when the policy loads, and evaluated on a call."""
+"""The CEL of a rule's `when` and of its budgets: checked when the policy loads, and evaluated on a call."""
 
 import math
 import operator
 import re
 from collections.abc import Collection
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from cel_expr_python import cel
@@ -15,7 +15,14 @@ from signoff.core.request import Args
 from signoff.policy import syntax
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-_VARIABLES = {"args": _MAP, "requester": cel.Type.STRING, "hints": _MAP}
+_VARIABLES = {
+    "args": _MAP,
+    "facts": _MAP,
+    "hints": _MAP,
+    "requester": cel.Type.STRING,
+    "requester_roles": cel.Type.List(cel.Type.STRING),
+    "now": cel.Type.TIMESTAMP,
+}
 _ARITHMETIC = {"_+_": operator.add, "_-_": operator.sub, "_*_": operator.mul, "_/_": operator.truediv}
 _COMPLAINT = re.compile(r"ERROR: <input>:(-?\d+:-?\d+): (?:Syntax error: )?(.*?)(?: expecting .*)?$", re.M)
 # The checker wants both sides to have one type. These work all the same.
@@ -43,8 +50,8 @@ _CHECKER = cel.NewEnv(variables=_VARIABLES, extensions=[ext_strings.ExtStrings()
 _RUNTIME = cel.NewEnv(extensions=[ext_strings.ExtStrings()], functions=_mixed_arithmetic())
 
 
-class Condition:
-    def __init__(self, text: str) -> None:
+class Expression:
+    def __init__(self, text: str, *, boolean: bool = False) -> None:
         """Raises `ValueError` for one that could never be evaluated."""
         try:
             parsed = _CHECKER.compile(text, disable_check=True).serialize()
@@ -53,7 +60,7 @@ class Condition:
             cause = f"{found[2]} (at {found[1]})" if found else str(error).partition("\n")[0]
             raise ValueError(f"{text[:200]!r} is not valid CEL: {cause}") from None
         self.root = syntax.Tree(parsed).root
-        _check(text, self.root)
+        _check(text, self.root, boolean)
         # `args.cc == null` needs an omitted argument to be there, and `has(args.cc)` needs it to be gone.
         # So each test for presence reads a copy of `args` of its own, which lacks the name if it was omitted.
         tree = syntax.Tree(parsed)
@@ -67,23 +74,25 @@ class Condition:
                     self._copies.setdefault(variable.name, set()).add(tested[1])
         self._program = _RUNTIME.deserialize(tree.serialize())
 
-    def holds(self, args: Args, sent: Args, requester: str, hints: Args) -> bool:
-        """`args` has the tool's defaults, and `sent` has not. Raises if it cannot be evaluated."""
-        copies = {name: _without_omitted(args, sent, fields) for name, fields in self._copies.items()}
-        result = self._program.eval(
-            data=_for_cel({"args": args, "requester": requester, "hints": hints, **copies})
-        )
+    def value(self, scope: Args, sent: Args) -> Any:
+        """`scope["args"]` has the tool's defaults, and `sent` has not. Raises if it cannot be evaluated."""
+        copies = {name: _without_omitted(scope["args"], sent, keys) for name, keys in self._copies.items()}
+        result = self._program.eval(data=_for_cel({**scope, **copies}))
         if result.type() == cel.Type.ERROR:
             raise ValueError(_cause(result))
-        if result.type() != cel.Type.BOOL:
+        return result.value()
+
+    def holds(self, scope: Args, sent: Args) -> bool:
+        if not isinstance(result := self.value(scope, sent), bool):
             raise ValueError("it is neither true nor false")
-        return bool(result.value())
+        return result
 
 
-condition = cache(Condition)
+expression = cache(Expression)
+condition = cache(partial(Expression, boolean=True))
 
 
-def _check(text: str, root: syntax.Expr) -> None:
+def _check(text: str, root: syntax.Expr, boolean: bool) -> None:
     calls = [node for node, _ in syntax.walk(root) if node.HasField("call")]
     try:
         result = _CHECKER.compile(text).return_type()
@@ -94,12 +103,12 @@ def _check(text: str, root: syntax.Expr) -> None:
                 f"unknown function {', '.join(functions)}, or the wrong arguments for it"
             ) from None
         if unknown:
-            raise ValueError(f"unknown name {', '.join(unknown)}; use args, requester or hints") from None
+            raise ValueError(f"unknown name {', '.join(unknown)}; use {', '.join(_VARIABLES)}") from None
         for place, cause in _COMPLAINT.findall(str(error)):
             if not _TOO_STRICT.search(cause):
                 raise ValueError(f"{text[:200]!r} mixes types: {cause} (at {place})") from None
     else:
-        if result not in (cel.Type.BOOL, cel.Type.DYN):
+        if boolean and result not in (cel.Type.BOOL, cel.Type.DYN):
             raise ValueError(f"{text[:200]!r} is neither true nor false")
     for node in calls:
         pattern = syntax.constant(syntax.operands(node)[-1]) if node.call.function == "matches" else None

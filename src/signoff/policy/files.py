@@ -22,34 +22,44 @@ Tidy = BeforeValidator(tidy)
 
 
 def read_toml(path: Path, model: type[T], what: str) -> T:
+    return parse_toml(read_text(path, what), model, f"{what} {path}")
+
+
+def read_text(path: Path, what: str) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SetupError(f"{what} {path}: larger than 1 MB.")
-        text = path.read_text(encoding="utf-8-sig")
-        return model.model_validate(tomllib.loads(text))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SetupError(f"{what} {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise SetupError(f"{what} {path}: not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_toml(text: str, model: type[T], name: str) -> T:
+    try:
+        return model.model_validate(tomllib.loads(text))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         # Quoting the line shows what an editor may not, such as a no-break space or a curly quote.
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1][:200] if number else ""
-        raise SetupError(f"{what} {path}: not valid TOML: {error}{line and f' in {line!r}'}") from None
+        raise SetupError(f"{name}: not valid TOML: {error}{line and f' in {line!r}'}") from None
     except ValidationError as error:
-        raise SetupError(f"{what} {path}: {'; '.join(map(_explain, error.errors()[:10]))}") from None
+        raise SetupError(f"{name}: {'; '.join(map(_explain, error.errors()[:10]))}") from None
 
 
 def _explain(error: Any) -> str:
     match error["loc"]:
         case (table, int(position), *keys):
-            place = ", ".join([f"{table} {position + 1}", *map(str, keys[:1])])
+            place = ", ".join([f"{table} {position + 1}", *(key for key in keys if isinstance(key, str))])
         case ("rule" | "case" as table,):
             return f"each {table} must start with [[{table}]]"
         case keys:
             place = str(keys[0])
     cause = {
         "extra_forbidden": "unknown key (keys are lower case, with underscores)",
+        "missing": "is required",
+        "model_type": "must be a table, such as { … }",
         "int_type": "must be a whole number, without quotes",
         "bool_type": "must be true or false, without quotes",
         "tuple_type": 'must be a list, such as ["…"]',

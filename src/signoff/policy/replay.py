@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -47,7 +48,7 @@ class Replay:
     amended: list[Overruled] = field(default_factory=list)
 
 
-def replay(draft: Policy, db: Database) -> Replay:
+def replay(draft: Policy, db: Database, roles: Mapping[str, Sequence[str]]) -> Replay:
     """Judge each recorded call as the model first made it, since an allowed call is never edited."""
     opened = and_(audit.c.request_id == requests.c.id, audit.c.event == "opened")
     query = select(requests.c.body, audit.c.data).join(audit, opened).order_by(requests.c.seq)
@@ -63,6 +64,9 @@ def replay(draft: Policy, db: Database) -> Replay:
                 first["hints"],
                 sent=_first_sent(request.call, first["policy_args"]),
                 self_approval=False,
+                facts=first["facts"],
+                roles=roles.get(request.requester, ()),
+                now=request.created_at,
             )
             found.calls += 1
             before, after = _treatment(request, was), _treatment(request, now)

@@ -1,41 +1,38 @@
 """The policy file: which calls run, which wait for whom, and which never run."""
 
-import re
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+from decimal import Decimal
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     StrictBool,
     StrictInt,
     field_validator,
     model_validator,
 )
 
-from signoff.core.request import DECISIONS, Args, DecisionType, Effect, Risk, Verdict
+from signoff.core.request import DECISIONS, Args, Charge, DecisionType, Effect, Risk, Verdict, digest, system_clock
+from signoff.core.units import Duration
+from signoff.policy.bounds import Budget, GrantRule
 from signoff.policy.conditions import condition
-from signoff.policy.files import Tidy, read_toml, tidy
+from signoff.policy.files import Tidy, parse_toml, read_text
 
 SAMPLES = Path(__file__).with_name("samples.toml")
 FAILED_TO_EVALUATE = "failed to evaluate"
 # What a `when` assumes of a tool that does not say: the worst, as MCP does.
 _NO_HINTS: Args = {"read_only": False, "destructive": True, "idempotent": False, "open_world": True}
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-
-
-def _seconds(value: Any) -> float:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd])", tidy(value)) if isinstance(value, str) else None
-    if not match or not 0 < (seconds := float(match[1]) * _UNITS[match[2]]) <= 3650 * 86400:
-        raise ValueError('must be a time such as "90s", "30m", "4h" or "7d", above zero and at most 3650d')
-    return seconds
-
+_ASKING = ("approvals", "confirm", "decisions", "escalate_to", "grant", "roles")
 
 Name = Annotated[str, Field(pattern=r"^[^\s,]+$"), Tidy]
-Duration = Annotated[float, BeforeValidator(_seconds)]
 
 
 class Rule(BaseModel):
@@ -54,6 +51,8 @@ class Rule(BaseModel):
     expires_after: Duration | None = None
     escalate_after: Duration | None = None
     escalate_to: tuple[Name, ...] = ()
+    budget: Annotated[tuple[Budget, ...], BeforeValidator(lambda b: b if isinstance(b, list) else [b])] = ()
+    grant: GrantRule | None = None
 
     @field_validator("when")
     @classmethod
@@ -65,12 +64,30 @@ class Rule(BaseModel):
     def _coherent(self) -> Self:
         if (self.escalate_after is None) != (not self.escalate_to):
             raise ValueError("escalate_after and escalate_to go together")
-        ignored = self.model_fields_set & {"approvals", "roles", "confirm", "decisions", "escalate_to"}
-        if self.effect == "allow" and (
-            asks := [k for k in sorted(ignored) if getattr(self, k) != Rule.model_fields[k].default]
-        ):
+        asks = [key for key in _ASKING if getattr(self, key) != Rule.model_fields[key].default]
+        if self.effect == "allow" and asks and "ask" not in map(self.over, self.budget):
             raise ValueError(f'effect = "allow" asks nobody, so {", ".join(asks)} would be ignored')
+        if self.effect == "deny" and (self.budget or self.grant):
+            raise ValueError('effect = "deny" runs nothing, so a budget or grant would be ignored')
+        if self.effect == "ask" and any(budget.over == "ask" for budget in self.budget):
+            raise ValueError('budget, over: a rule that asks anyway can only "deny" past its budget')
+        if self.grant and (self.approvals > 1 or self.confirm or self.irreversible):
+            raise ValueError("grant cannot stand beside approvals above 1, confirm or irreversible")
         return self
+
+    def over(self, budget: Budget) -> Literal["ask", "deny"]:
+        return budget.over or ("ask" if self.effect == "allow" else "deny")
+
+    def measure(self, budget: Budget) -> str:
+        return digest(self.tool, self.effect, budget.sum, budget.by)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.model_dump(mode="json", exclude_defaults=True))
+
+    @cached_property
+    def when_key(self) -> str:
+        return digest(self.when)
 
     def covers(self, tool: str) -> bool:
         return fnmatchcase(tool.lower(), self.tool)
@@ -83,37 +100,93 @@ class Policy(BaseModel):
     expires_after: Duration = 7 * 86400
     require_id: StrictBool = False
     rules: tuple[Rule, ...] = Field(default=(), alias="rule")
+    _text: str = PrivateAttr(default="")
 
     def label(self, position: int) -> str:
         rule = self.rules[position]
         return f"rule {position + 1} ({rule.tool}{f' when {rule.when}' if rule.when else ''})"
 
+    @property
+    def text(self) -> str:
+        return self._text
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(rule.key for rule in self.rules)
+
+    @cached_property
+    def deciding_roles(self) -> tuple[str, ...]:
+        """A freeze makes requests of the calls that are allowed, so their rules count too."""
+        named = (role for r in self.rules if r.effect != "deny" for role in (*r.roles, *r.escalate_to))
+        return tuple(sorted({*named, *(() if self.default == "deny" else ["reviewer"])}))
+
+    @cached_property
+    def reads_roles(self) -> bool:
+        return "requester_roles" in repr(self.rules)
+
     def judge(
-        self, tool: str, args: Args, requester: str, hints: Args, *, sent: Args, self_approval: bool
+        self,
+        tool: str,
+        args: Args,
+        requester: str,
+        hints: Args,
+        *,
+        sent: Args,
+        self_approval: bool,
+        facts: Args | None = None,
+        roles: Sequence[str] | None = None,
+        now: datetime | None = None,
     ) -> Verdict:
         """The first matching rule's verdict.
 
         `args` has the tool's defaults, and `sent` only what the caller gave. `self_approval` is the default
-        for rules that leave it out.
+        for rules that leave it out. If the requester's `roles` are not known, a rule that reads them fails.
         """
-        hints = _NO_HINTS | hints
+        scope: Args = {"args": args, "requester": requester, "hints": _NO_HINTS | hints, "facts": facts or {}}
+        scope |= {"now": now or system_clock(), **({} if roles is None else {"requester_roles": [*roles]})}
         defaults: Args = {"expires_after": self.expires_after, "self_approval": self_approval}
         for position, rule in enumerate(self.rules):
             if not rule.covers(tool):
                 continue
             try:
-                matches = rule.when is None or condition(rule.when).holds(args, sent, requester, hints)
+                matches = rule.when is None or condition(rule.when).holds(scope, sent)
             except Exception as error:
                 cause = str(error)[:200]
                 return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
             if matches:
-                terms = rule.model_dump(exclude={"tool", "when"}, exclude_none=True)
-                return Verdict(rule=self.label(position), **{**defaults, **terms})
+                return Verdict(
+                    **defaults | rule.model_dump(exclude={"tool", "when", "budget", "grant"}, exclude_none=True),
+                    rule=self.label(position),
+                    key=rule.key,
+                    charges=tuple(self.charge(rule, b, **b.measured(scope, sent)) for b in rule.budget),
+                    grant=rule.grant.limits if rule.grant else None,
+                )
         return Verdict(rule="the default", effect=self.default, **defaults)
+
+    def charge(self, rule: Rule, budget: Budget, key: str, amount: Decimal | None) -> Charge:
+        measure = rule.measure(budget)
+        alike = (other.when_key for other in self.rules if measure in map(other.measure, other.budget))
+        return Charge(
+            measure=measure,
+            key=key,
+            rule=rule.when_key,
+            others=tuple(other for other in alike if other != rule.when_key),
+            amount=amount,
+            max=budget.max,
+            per=budget.per,
+            over=rule.over(budget),
+            words=budget.words,
+        )
 
 
 def load_policy(path: Path | None) -> Policy:
     """With none named, every call waits, but for those that the sample tools' rules allow."""
     if path is None and not SAMPLES.exists():  # the distribution `signoff-lib` has no sample tools
         return Policy()
-    return read_toml(path or SAMPLES, Policy, "Policy")
+    return parse_policy(read_text(path or SAMPLES, "Policy"), f"Policy {path or SAMPLES}")
+
+
+def parse_policy(text: str, name: str) -> Policy:
+    policy = parse_toml(text, Policy, name)
+    policy._text = text
+    return policy

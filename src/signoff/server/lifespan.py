@@ -61,6 +61,7 @@ def _prepare(server: Server) -> None:
     if problem := restores.problem(signoff.db):
         logger.error(problem)
         restores.put_in_doubt(signoff.ledger)
+    signoff.publish_policy(signoff.policy, "system")
     if private.on_dev_server():  # it saves its thread rows only every 10 s
         signoff.wakeups.recover()
 

@@ -23,7 +23,7 @@ Finding = Literal["at rest", "busy", "woken", "gone"]
 
 
 async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
-    signoff, ledger = server.signoff, server.signoff.ledger
+    ledger = server.signoff.ledger
     if private.on_dev_server() and wakeup.graph_id not in server.graphs:
         if await asyncio.to_thread(ledger.of_conversation, wakeup.id, ("approved",)):
             raise SetupError(f"Its graph, {wakeup.graph_id}, is not served.")  # so it is tried until it is
@@ -100,13 +100,13 @@ def _moved_on(ledger: Ledger, thread_id: str, state: ThreadState) -> list[str]:
         if request_id := request_shown(value):
             request = ledger.find(request_id)
             own = request and request.origin.conversation == thread_id and request.origin.wake
-            if not (
-                request
-                and own
-                and (request.status, request.review.revision) == ("pending", value["revision"])
-            ):
+            if not (request and own and _waits(ledger, request) and request.review.revision == value["revision"]):
                 found.append(interrupt_id)
     return found
+
+
+def _waits(ledger: Ledger, request: Request) -> bool:
+    return request.status == "pending" or (request.status == "approved" and bool(ledger.freeze_on(request)))
 
 
 def _clear_doubt(request: Request) -> Request:

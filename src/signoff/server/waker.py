@@ -36,6 +36,7 @@ class Waker:
             group.create_task(self._repeat(self._wake_due, TICK))
             group.create_task(self._repeat(self._sweep, 0.5))
             group.create_task(self._repeat(partial(asyncio.to_thread, self._keep_house), 0.5))
+            group.create_task(self._repeat(partial(asyncio.to_thread, self._signoff.follow_policy), 0.5))
             for target in notices.targets:
                 group.create_task(self._repeat(partial(asyncio.to_thread, notices.send_next, target), 0.5))
 

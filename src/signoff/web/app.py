@@ -8,10 +8,10 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from signoff.deployment import Signoff
-from signoff.web import chat, chat_page, health, inbox, routes, signin
+from signoff.web import bounds, chat, chat_page, health, inbox, routes, signin
 from signoff.web.rendering import HERE
 
-_ROUTERS = (routes.router, health.router, chat.router, chat_page.router, inbox.router, signin.router)
+_ROUTERS = (routes.router, bounds.router, health.router, chat.router, chat_page.router, inbox.router, signin.router)
 
 
 def static_files(path: str) -> Mount:

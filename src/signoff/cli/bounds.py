@@ -1,0 +1,77 @@
+"""The commands for what runs unasked, and for stopping it."""
+
+from typing import Annotated
+
+import typer
+
+from signoff.cli.client import Client, Json
+from signoff.cli.terminal import AsJson, as_text, field, print_json, say, table
+from signoff.errors import NotFound
+
+Tool = Annotated[str | None, typer.Argument(help="A name, or a pattern with *. Default: all.")]
+
+
+def grants(
+    revoke: Annotated[str | None, typer.Option(metavar="ID", help="End this grant.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Also the latest that have ended.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the standing approvals, or revoke one."""
+    with Client() as client:
+        found = client.get("/api/grants", ended=everything)
+        if revoke is not None:
+            prefix = revoke.strip().lower()
+            named = [grant["id"] for grant in found["items"] if prefix and grant["id"].startswith(prefix)]
+            if len(named) != 1:
+                raise NotFound(f"{len(named)} grants in force have an id that starts with {revoke[:60]!r}.")
+            found = {"items": [client.delete(f"/api/grants/{named[0]}")]}
+    if as_json:
+        print_json(found)
+        return
+    for grant in found["items"]:
+        say(f"{grant['id'][:8]}  by {grant['granter']}, used {grant['used']} times", "bold")
+        field("Covers", grant["covers"], indent=2)
+        if grant["ended"]:
+            field("Ended", grant["ended"], indent=2)
+    if not found["items"]:
+        say("No grants.")
+
+
+def budgets(as_json: AsJson = False) -> None:
+    """Show what is left of each budget."""
+    with Client() as client:
+        found = client.get("/api/budgets")
+    if as_json:
+        print_json(found)
+        return
+    for budget in found["items"]:
+        say(f"{budget['rule']}: {budget['budget']}", "bold")
+        pots = (("" if p["by"] is None else as_text(p["by"]), p["spent"], p["left"]) for p in budget["pots"])
+        table(("For", "Spent", "Left"), pots)
+    if not found["items"]:
+        say("The policy has no budgets.")
+
+
+def freeze(
+    tool: Tool = None,
+    reason: Annotated[str, typer.Option(help="Why. Reviewers see it.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Let no matching call start until an admin unfreezes."""
+    with Client() as client:
+        _show(client.post("/api/freeze", {"tool": "*" if tool is None else tool, "reason": reason}), as_json)
+
+
+def unfreeze(tool: Tool = None, as_json: AsJson = False) -> None:
+    """End a freeze. Approved calls that waited then run."""
+    with Client() as client:
+        _show(client.delete("/api/freeze", tool=tool), as_json)
+
+
+def _show(freezes: Json, as_json: bool) -> None:
+    if as_json:
+        print_json(freezes)
+    elif freezes["items"]:
+        table(("Frozen", "By", "Reason"), ((f["tool"], f["by"], f["reason"]) for f in freezes["items"]))
+    else:
+        say("Nothing is frozen.")

@@ -1,0 +1,141 @@
+"""A grant is an approval that also covers later calls like the approved one, within bounds."""
+
+import json
+from collections.abc import Collection
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, NoReturn
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
+
+from signoff.core import review, units
+from signoff.core.request import Args, Person, Request, Value, Verdict, Vote, digest, same
+from signoff.errors import Invalid
+
+
+class _Wish(BaseModel):
+    """The `grant` of a decision."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    seconds: units.Duration | None = Field(default=None, alias="for")
+    calls: StrictInt | None = Field(default=None, ge=1, le=10**9)
+    same: list[StrictStr] | None = None
+    at_most: dict[str, units.Amount] = {}
+    thread: StrictBool = False
+
+
+class Grant(Value):
+    id: str
+    request_id: str  # with whose approval it was given
+    granter: Person
+    tool: str
+    tool_id: str
+    requester: str
+    rule: str
+    rule_key: str
+    roles: tuple[str, ...]
+    same: Args
+    at_most: dict[str, Decimal]
+    others_free: bool
+    thread_id: str | None
+    created_at: datetime
+    until: datetime | None
+    calls: int | None
+    used: int = 0
+    ended: str | None = None  # why
+
+    def covers(self, request: Request, verdict: Verdict) -> bool:
+        call = request.call
+        fixed = self.same.keys() if self.others_free else call.args.keys() - self.at_most.keys()
+        amounts = ((units.amount(call.policy_args.get(name)), most) for name, most in self.at_most.items())
+        return (
+            (call.name, call.tool_id, request.requester) == (self.tool, self.tool_id, self.requester)
+            and verdict.key == self.rule_key
+            and self.thread_id in (None, request.origin.conversation)
+            and same({name: call.args[name] for name in fixed if name in call.args}, self.same)
+            and all(amount is not None and amount <= most for amount, most in amounts)
+        )
+
+    def why_over(self, granter: Person, rule_keys: Collection[str], at: datetime) -> str | None:
+        """`granter` has their present roles, and `rule_keys` are those of today's rules."""
+        reasons = {
+            "its time ran out": self.until is not None and at >= self.until,
+            "its rule changed": self.rule_key not in rule_keys,
+            f"{granter.name} can no longer approve": not granter.holds(*self.roles),
+        }
+        return self.ended or next((reason for reason, holds in reasons.items() if holds), None)
+
+    def concerns(self, person: Person) -> bool:
+        return person.name in (self.requester, self.granter.name) or person.holds("admin", *self.roles)
+
+    @property
+    def sentence(self) -> str:
+        values = [f"{name} is {json.dumps(value, ensure_ascii=False)}" for name, value in self.same.items()]
+        values += [f"{name} is from 0 to {most:f}" for name, most in self.at_most.items()]
+        parts = [
+            f"{self.requester} may call {self.tool}",
+            f" up to {self.calls} more time{'s' * (self.calls != 1)}" if self.calls else "",
+            " in this conversation" if self.thread_id is not None else "",
+            f" until {self.until:%Y-%m-%d %H:%M %Z}" if self.until else "",
+            f", where {' and '.join(values)}" if values else "",
+            ", whatever the other arguments are" if self.others_free else "",
+        ]
+        return f"{''.join(parts)}."
+
+
+def give(request: Request, verdict: Verdict, granter: Person, wish: Any, at: datetime) -> Grant:
+    """`request` has just had the granter's approval, and `verdict` is today's on it."""
+    if (limits := verdict.grant) is None:
+        _refuse("", f"{verdict.rule} has no grant, so each call needs its own approval")
+    if request.status != "approved":
+        _refuse("", "this approval alone does not let the call run")
+    if not granter.holds(*verdict.roles) or (granter.name == request.requester and not verdict.self_approval):
+        _refuse("", f"you could not approve a new call: that needs the role {' or '.join(verdict.roles)}")
+    try:
+        asked = _Wish.model_validate(wish)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ") if first["loc"] else "must be an object"
+        _refuse(".".join(map(str, first["loc"]))[:100], cause)
+    seconds, calls, args = asked.seconds or limits.max_for, asked.calls or limits.max_calls, request.call.args
+    if seconds and limits.max_for and seconds > limits.max_for:
+        _refuse("for", f"the rule allows at most {units.span(limits.max_for)}")
+    if calls and limits.max_calls and calls > limits.max_calls:
+        _refuse("calls", f"the rule allows at most {limits.max_calls}")
+    for name in asked.same or ():
+        if name not in args or name in asked.at_most:
+            _refuse("same", f"{name[:100]} is no argument of this call, or is in at_most too")
+    for name in asked.at_most:
+        if type(request.call.policy_args.get(name)) not in (int, float):
+            _refuse("at_most", f"{name[:100]} is no number among this call's arguments")
+    fixed = [name for name in args if name not in asked.at_most] if asked.same is None else asked.same
+    return Grant(
+        id=digest(request.id, len(request.review.votes)),
+        request_id=request.id,
+        granter=granter,
+        tool=request.call.name,
+        tool_id=request.call.tool_id,
+        requester=request.requester,
+        rule=verdict.rule,
+        rule_key=verdict.key,
+        roles=verdict.roles,
+        same={name: args[name] for name in fixed},
+        at_most=asked.at_most,
+        others_free=asked.same is not None,
+        thread_id=request.origin.conversation if asked.thread else None,
+        created_at=at,
+        until=at + timedelta(seconds=seconds) if seconds else None,
+        calls=calls,
+    )
+
+
+def approve(request: Request, grant: Grant, granter: Person, at: datetime) -> Request:
+    revision = request.review.revision
+    vote = Vote(voter=granter, type="approve", at=at, revision=revision, via="grant", grant=grant.id)
+    return review.count_votes(request.with_review(votes=(vote,)))
+
+
+def _refuse(field: str, cause: str) -> NoReturn:
+    place = f"grant.{field}".removesuffix(".")
+    raise Invalid(f"{place}: {cause}.", {place: cause})

@@ -1,0 +1,61 @@
+"""What has been spent from each budget.
+
+A pot keeps a running total, and each spending notes the total before it. So the sum over a window is one
+subtraction, however many calls it holds.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from decimal import Context, Decimal
+
+from sqlalchemy import Connection, insert, select, update
+
+from signoff.core.request import Charge, digest
+from signoff.ledger.tables import pots, spending
+
+_EXACT = Context(prec=1000)  # enough for a sum of any floats
+
+
+def spent(connection: Connection, charge: Charge, at: datetime) -> Decimal:
+    """What a condition that is no longer in the policy has spent counts too, so an edit refills nothing."""
+    pot, since, total = _pot(charge), at.timestamp() - charge.per, Decimal(0)
+    for rule, now in connection.execute(select(pots.c.rule, pots.c.total).where(pots.c.pot == pot)).all():
+        window = spending.c.pot == pot, spending.c.rule == rule, spending.c.at > since
+        first = select(spending.c.total_before).where(*window).order_by(spending.c.at, spending.c.seq)
+        if rule not in charge.others and (before := connection.scalar(first.limit(1))) is not None:
+            total = _EXACT.add(total, _EXACT.subtract(Decimal(now), Decimal(before)))
+    return total
+
+
+def exceeded(connection: Connection, charges: Sequence[Charge], at: datetime) -> Charge | None:
+    """A budget that has no room for the call. One that denies comes first."""
+    for charge in sorted(charges, key=lambda charge: charge.over != "deny"):
+        if charge.amount is None or _EXACT.add(spent(connection, charge, at), charge.amount) > charge.max:
+            return charge
+    return None
+
+
+def spend(connection: Connection, request_id: str, charges: Sequence[Charge], at: datetime) -> None:
+    # Budgets that differ only in their limits share a pot.
+    for pot, charge in {_pot(charge): charge for charge in charges}.items():
+        this = pots.c.pot == pot, pots.c.rule == charge.rule
+        row = connection.execute(select(pots.c.total, pots.c.at).where(*this)).first()
+        before, last = row or ("0", 0.0)
+        time = max(at.timestamp(), last)  # the totals must stay in order, though clocks differ
+        values = {"total": str(_EXACT.add(Decimal(before), charge.amount or 0)), "at": time}
+        names = {"pot": pot, "rule": charge.rule}
+        if row:
+            connection.execute(update(pots).where(*this).values(values))
+        else:
+            connection.execute(insert(pots), {**names, **values, "measure": charge.measure, "key": charge.key})
+        connection.execute(insert(spending), {**names, "request_id": request_id, "total_before": before, "at": time})
+
+
+def keys_in_use(connection: Connection, measure: str, since: float, limit: int) -> list[str]:
+    """The values of `by` with spending since then, the latest first."""
+    query = select(pots.c["key"]).where(pots.c.measure == measure, pots.c.at > since)
+    return list(dict.fromkeys(connection.scalars(query.order_by(pots.c.at.desc()).limit(limit))))
+
+
+def _pot(charge: Charge) -> str:
+    return digest(charge.measure, charge.key)

@@ -1,0 +1,82 @@
+"""Stores grants, finds the one that covers a call, and ends those that are over."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Connection, insert, select, update
+
+from signoff.core import grants as rules
+from signoff.core.grants import Grant
+from signoff.core.request import Person, Request, Verdict, digest
+from signoff.errors import NotFound
+from signoff.ledger import audit, events
+from signoff.ledger.audit import Event
+from signoff.ledger.roster import Roster
+from signoff.ledger.store import Change
+from signoff.ledger.tables import grants
+
+
+@dataclass(frozen=True)
+class Grants:
+    roster: Roster
+    rule_keys: Callable[[], Collection[str]]  # of today's policy
+
+    def add(self, connection: Connection, change: Change, grant: Grant) -> None:
+        holder = digest(grant.requester, grant.tool)
+        connection.execute(insert(grants).values(id=grant.id, holder=holder, body=grant.model_dump_json()))
+        change.step(change.new, Event("granted", grant.granter.name, {"grant": grant.id, "covers": grant.sentence}))
+
+    def use(self, connection: Connection, change: Change, verdict: Verdict, at: datetime) -> bool:
+        """Approve a new request through a grant, if one covers it. Start it in the same transaction."""
+        request = change.new
+        for grant in self._live(connection, at, grants.c.holder == _holder(request)):
+            if grant.covers(request, verdict):
+                approved = rules.approve(request, grant, self._granter(connection, grant), at)
+                if approved.status == "approved":
+                    change.step(approved, events.decided(request, approved))
+                    used_up = "its calls are used up" if grant.used + 1 == grant.calls else None
+                    _save(connection, grant.but(used=grant.used + 1, ended=used_up), "system", at)
+                    return True
+        return False
+
+    def live(self, connection: Connection, at: datetime) -> list[Grant]:
+        return self._live(connection, at, grants.c.holder.is_not(None))
+
+    def ended(self, connection: Connection, limit: int) -> list[Grant]:
+        query = select(grants.c.body).where(grants.c.holder.is_(None)).order_by(grants.c.seq.desc())
+        return [Grant.model_validate_json(body) for body in connection.scalars(query.limit(limit))]
+
+    def revoke(self, connection: Connection, grant_id: str, person: Person, at: datetime) -> Grant:
+        body = connection.scalar(select(grants.c.body).where(grants.c.id == grant_id))
+        if body is None or not (grant := Grant.model_validate_json(body)).concerns(person):
+            raise NotFound("There is no such grant, or it is not yours to see.")
+        if not grant.ended:
+            _save(connection, grant := grant.but(ended=f"{person.name} revoked it"), person.name, at)
+        return grant
+
+    def _live(self, connection: Connection, at: datetime, which: ColumnElement[bool]) -> list[Grant]:
+        """Oldest first. It ends those that are over, so it needs a transaction that may write."""
+        found = []
+        for body in connection.scalars(select(grants.c.body).where(which).order_by(grants.c.seq)).all():
+            grant = Grant.model_validate_json(body)
+            if why := grant.why_over(self._granter(connection, grant), self.rule_keys(), at):
+                _save(connection, grant.but(ended=why), "system", at)
+            else:
+                found.append(grant)
+        return found
+
+    def _granter(self, connection: Connection, grant: Grant) -> Person:
+        return self.roster.present(connection, [grant.granter.name]).get(grant.granter.name, grant.granter)
+
+
+def _holder(request: Request) -> str:
+    return digest(request.requester, request.call.name)
+
+
+def _save(connection: Connection, grant: Grant, actor: str, at: datetime) -> None:
+    values = {"body": grant.model_dump_json(), **({"holder": None} if grant.ended else {})}
+    connection.execute(update(grants).where(grants.c.id == grant.id).values(values))
+    if grant.ended:
+        event = Event("grant_ended", actor, {"grant": grant.id, "why": grant.ended})
+        audit.append(connection, grant.request_id, event, at=at)

@@ -1,0 +1,186 @@
+"""The routes for what runs unasked, and for stopping it: budgets, grants, freezes and the policy."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Any
+
+from fastapi import Body, Query
+from pydantic import BaseModel, ConfigDict, Field
+
+from signoff.core.grants import Grant
+from signoff.core.limits import check_showable
+from signoff.core.request import Args, Effect, Person
+from signoff.deployment import Signoff
+from signoff.errors import Forbidden, Invalid, NotFound, SetupError
+from signoff.ledger import budgets, freezes
+from signoff.ledger.freezes import Freeze
+from signoff.policy.files import Tidy
+from signoff.policy.rules import load_policy
+from signoff.web.routing import Deployment, Me, new_router
+
+router = new_router(prefix="/api", tags=["Signoff"])
+
+_LISTED = 100  # pots of one budget, and ended grants
+
+
+class GrantView(BaseModel):
+    id: str
+    request_id: str
+    granter: str
+    requester: str
+    tool: str
+    rule: str
+    covers: str
+    same: Args
+    at_most: dict[str, Decimal]
+    thread_id: str | None
+    until: datetime | None
+    calls: int | None
+    used: int
+    ended: str | None
+
+
+class GrantList(BaseModel):
+    items: list[GrantView]
+
+
+class Pot(BaseModel):
+    by: Any
+    spent: Decimal
+    left: Decimal
+
+
+class BudgetView(BaseModel):
+    rule: str
+    budget: str
+    over: Effect
+    pots: list[Pot]
+
+
+class BudgetList(BaseModel):
+    items: list[BudgetView]
+
+
+class NewFreeze(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tool: Annotated[str, Field(pattern=r"^[^\s,]+$", max_length=200), Tidy] = "*"
+    reason: str = Field(default="", max_length=1000)
+
+
+class FreezeList(BaseModel):
+    items: list[Freeze]
+
+
+class PolicyView(BaseModel):
+    version: int | None
+    author: str | None
+    since: str | None
+    default: Effect
+    rules: list[str]
+    text: str
+
+
+def _check_decides(signoff: Signoff, me: Person) -> None:
+    if not me.holds("admin", *signoff.policy.deciding_roles):
+        raise Forbidden("This needs the role admin, or one that decides requests.")
+
+
+def _check_admin(me: Person) -> None:
+    if not me.holds("admin"):
+        raise Forbidden("This needs the role admin.")
+
+
+def _grant(grant: Grant) -> GrantView:
+    return GrantView(**{**dict(grant), "granter": grant.granter.name, "covers": grant.sentence})
+
+
+@router.get("/grants")
+def list_grants(signoff: Deployment, me: Me, ended: bool = False) -> GrantList:
+    """Those in force that you gave, hold or could have given, newest first. `ended` adds the latest others."""
+    with signoff.db.write() as connection:
+        found = signoff.grants.live(connection, signoff.clock())[::-1]
+        found += signoff.grants.ended(connection, _LISTED) if ended else []
+    return GrantList(items=[_grant(grant) for grant in found if grant.concerns(me)])
+
+
+@router.delete("/grants/{id}")
+def revoke_grant(id: str, signoff: Deployment, me: Me) -> GrantView:
+    """From the reply on, it covers no call."""
+    check_showable(id)
+    with signoff.db.write() as connection:
+        return _grant(signoff.grants.revoke(connection, id, me, signoff.clock()))
+
+
+@router.get("/budgets")
+def list_budgets(signoff: Deployment, me: Me) -> BudgetList:
+    """Each budget, with the pots that were last spent from."""
+    _check_decides(signoff, me)
+    policy, at, items = signoff.policy, signoff.clock(), []
+    with signoff.db.read() as connection:
+        for position, rule in enumerate(policy.rules):
+            for budget in rule.budget:
+                keys = budgets.keys_in_use(connection, rule.measure(budget), at.timestamp() - budget.per, _LISTED)
+                pots = []
+                for key in keys if budget.by else [json.dumps(None)]:
+                    spent = budgets.spent(connection, policy.charge(rule, budget, key, None), at)
+                    pots.append(Pot(by=json.loads(key), spent=spent, left=max(budget.max - spent, Decimal(0))))
+                items.append(BudgetView(rule=policy.label(position), budget=budget.words, over=rule.over(budget), pots=pots))
+    return BudgetList(items=items)
+
+
+@router.get("/freeze")
+def list_freezes(signoff: Deployment, me: Me) -> FreezeList:
+    with signoff.db.read() as connection:
+        return FreezeList(items=freezes.in_force(connection))
+
+
+@router.post("/freeze")
+def freeze(signoff: Deployment, me: Me, given: Annotated[NewFreeze | None, Body()] = None) -> FreezeList:
+    """From the reply on, no matching call starts. Returns every freeze in force."""
+    _check_decides(signoff, me)
+    given = given or NewFreeze()
+    check_showable([given.tool, given.reason])
+    with signoff.db.write() as connection:
+        freezes.begin(connection, Freeze(tool=given.tool, reason=given.reason.strip(), by=me.name, at=signoff.clock()))
+        return FreezeList(items=freezes.in_force(connection))
+
+
+@router.delete("/freeze")
+def unfreeze(
+    signoff: Deployment, me: Me, tool: Annotated[str | None, Query(description="Default: every freeze")] = None
+) -> FreezeList:
+    """Approved calls that waited go on by themselves. Returns the freezes that are left."""
+    _check_admin(me)
+    with signoff.db.write() as connection:
+        if not freezes.end(connection, tool and tool.strip().lower(), me.name, signoff.clock()) and tool is not None:
+            raise NotFound("tool: no freeze has exactly this name or pattern.")
+        return FreezeList(items=freezes.in_force(connection))
+
+
+@router.get("/policy")
+def get_policy(signoff: Deployment, me: Me) -> PolicyView:
+    """The policy in force in this process."""
+    _check_decides(signoff, me)
+    policy, version = signoff.policy, signoff.policy_version
+    return PolicyView(
+        version=version.number if version else None,
+        author=version.author if version else None,
+        since=version.at if version else None,
+        default=policy.default,
+        rules=[policy.label(position) for position in range(len(policy.rules))],
+        text=policy.text,
+    )
+
+
+@router.post("/policy/reload")
+def reload_policy(signoff: Deployment, me: Me) -> PolicyView:
+    """Read the policy file again. A bad one changes nothing."""
+    _check_admin(me)
+    try:
+        policy = load_policy(signoff.settings.policy)
+    except SetupError as error:
+        raise Invalid(str(error)) from None
+    signoff.publish_policy(policy, me.name)
+    return get_policy(signoff, me)
