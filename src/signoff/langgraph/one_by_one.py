@@ -77,9 +77,10 @@ def show_next(signoff: Signoff, config: RunnableConfig) -> None:
             raise GraphInterrupt([Interrupt(value, other.id, response_schema=views.response_schema(other))])
 
 
-def unattended(ledger: Ledger, hidden: list[Request], showing: Collection[str | None]) -> list[Request]:
-    """For the waker: which of the open requests that no interrupt shows are not just waiting in line."""
-    in_line = [r for r in hidden if r.status == "pending" and _STEP in r.origin.details]
+def unattended(ledger: Ledger, waiting: list[Request], showing: Collection[str | None]) -> list[Request]:
+    """For the waker: the open requests that no interrupt shows, and that are not just waiting in line."""
+    hidden = [request for request in waiting if request.id not in showing]
+    in_line = [r for r in waiting if r.status == "pending" and _STEP in r.origin.details]
     if any(showing):
         # A call whose sub-agent waits in line has paused too.
         places = [f"{request.origin.place}|" for request in in_line]

@@ -54,8 +54,7 @@ async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
 
     moved_on = await asyncio.to_thread(_moved_on, ledger, wakeup.id, state)
     showing = {request_shown(value) for value in state.interrupts.values()}
-    hidden = [request for request in waiting if request.id not in showing]
-    hidden = hidden and await asyncio.to_thread(one_by_one.unattended, ledger, hidden, showing)
+    hidden = await asyncio.to_thread(one_by_one.unattended, ledger, waiting, showing)
     for request in waiting:
         if request.execution.in_doubt and request.id in showing:  # still paused on it, so it has not run
             await asyncio.to_thread(ledger.change, request.id, _clear_doubt)

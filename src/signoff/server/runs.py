@@ -20,7 +20,8 @@ class NewRun:
         self._assistant_id = str(value.get("assistant_id"))
         self.thread_id = str(value["thread_id"]) if value.get("thread_id") else None
         self.command: Json | None = self._fields.get("command")
-        self.has_input = self._fields.get("input") is not None
+        given = self._fields.get("input")
+        self.has_input = bool(given) if self.command else given is not None  # Agent Chat UI resumes with {}
         self.rejects_when_busy = value.get("multitask_strategy") == "reject"
         if self._fields.get("config") is None:
             self._fields["config"] = {}
