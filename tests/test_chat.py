@@ -166,6 +166,22 @@ def test_call_that_ran_cannot_be_withdrawn(me):
     assert me.request(request)["status"] == "done"
 
 
+def test_copied_conversation_gets_a_request_of_its_own_on_the_page(me):
+    thread, original = held(me, mail(subject := unique()))
+    copy = me.http.post(f"/threads/{thread}/copy").json()["thread_id"]
+    page = until(lambda: "data-whom" in (html := me.http.get(f"/chat/{copy}/transcript").text) and html)
+    assert subject in page and original not in page
+
+
+def test_list_reaches_past_its_first_page_and_searches_all_of_it(team):
+    me = person(team)
+    for number in range(52):
+        me.sdk.threads.create(metadata={"thread_name": f"Talk {number:02}"})
+    first, both, found = (me.http.get(f"/chat/list/rows?{q}").text for q in ("", "pages=2", "q=talk+00"))
+    assert [html.count("data-delete") for html in (first, both, found)] == [50, 52, 1]
+    assert ["data-more" in html for html in (first, both, found)] == [True, False, False]
+
+
 def test_model_failure_is_a_502_that_names_the_setting(tmp_path):
     with Server(tmp_path, OPENAI_BASE_URL=f"http://127.0.0.1:{free_port()}/v1") as server:
         response = say(server.client(), "hi", model="tiny")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
@@ -98,6 +100,17 @@ def test_chat_says_whom_it_waits_for_and_goes_on_when_they_have_decided(team, vi
     first.decide(asker.requests()[0]["id"], APPROVE)
     expect(answer(page)).to_contain_text("Published “News”")
     expect(page.get_by_text("when someone else has decided")).to_be_hidden()
+
+
+def test_requester_withdraws_from_the_chat(visit, asker):
+    thread, request = held(asker, mail(unique()))
+    page = visit(asker, f"/inbox/{request}")
+    page.get_by_role("link", name="Open its conversation").click()
+    expect(page).to_have_url(re.compile(f"/chat/{thread}"))
+    click(page, "Withdraw")
+    page.locator("[data-form=withdraw] [data-decides]").click()
+    expect(answer(page)).to_contain_text(f"{asker.name} withdrew")
+    expect(page.locator(".call .badge")).to_have_text("Cancelled")
 
 
 def test_edited_call_shows_as_it_ran_with_its_editor_and_links_to_its_request(visit, asker, reviewer):

@@ -95,6 +95,7 @@ async def look(
     """`shown` names the cards on screen, and `have` the version of the turns, which are then left out."""
     conversation = Conversation(signoff, caller, thread_id)
     snapshot = await conversation.look()
+    await conversation.open_own_requests(snapshot)
     return await asyncio.to_thread(_draw, request, conversation, snapshot, shown.split(","), have)
 
 

@@ -143,6 +143,12 @@ class Conversation:
         with _refusals():
             await self._api.delete(self.id)
 
+    async def open_own_requests(self, snapshot: Snapshot) -> None:
+        """A copied thread shows the original's requests. Woken, it asks for itself."""
+        if any(pause.request is None and request_shown(pause.value) for pause in snapshot.pauses):
+            graph_id = (await self.thread())["metadata"]["graph_id"]
+            await asyncio.to_thread(self.signoff.wakeups.adopt, self.id, self.person.name, graph_id)
+
     async def look(self) -> Snapshot:
         before = await self.thread()
         busy = await self._api.busy(before)

@@ -16,6 +16,8 @@ const heights = new ResizeObserver((entries) => {
 export const ids = () => [...cards.keys()].slice(-100);
 export const myTurn = () => Boolean($(".card[data-my-turn]", place));
 
+export const whom = () => $("[data-whom] span", place)?.textContent;
+
 export function clear() {
   cards.clear();
   heights.disconnect();

@@ -67,7 +67,8 @@ function forget() {
 
 function showState() {
   const gone = main.dataset.stage === "gone";
-  const whose = requests.myTurn() || $("form", ending) ? words.mine : words.others;
+  const mine = requests.myTurn() || $("form", ending);
+  const whose = mine ? words.mine : [requests.whom(), words.others].filter(Boolean).join(" · ");
   say($("#state"), stopping ? words.stopping : working() ? words.working : state.paused ? whose : "");
   $("#state").toggleAttribute("data-working", working());
   $("#gone").hidden = !gone;
