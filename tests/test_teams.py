@@ -143,6 +143,8 @@ def test_no_route_shows_or_changes_a_thread_of_someone_elses(team):
             streams = "stream" in template and not template.endswith("/runs/stream")
             if template.startswith(("/runs", "/sign")) or (who is team.root and (reads or streams)):
                 continue  # a run without a thread and signing in touch no thread; an admin may read
+            if who is team.root and template == "/api/approvals/{id}/cancel":
+                continue  # and may withdraw anyone's request
             path = re.sub(r"\{(\w+).*?\}", lambda name: names.get(name[1], str(uuid4())), template)
             for body in [None] if method in ("GET", "DELETE") else bodies:
                 with who.http.stream(method, path, json=body, headers={"connection": "close"}) as reply:

@@ -69,8 +69,12 @@ class Api:
             raise NotFound("There is no such conversation, or it is not the requester's.")
         await self._api.threads.delete(thread_id)
 
-    async def messages(self, thread_id: str) -> list[Json] | None:
-        return (await self.state(thread_id)).messages if await self.thread(thread_id) else None
+    async def messages(self, thread_id: str, owner: str | None) -> list[Json] | None:
+        """None if the thread is missing, or if `owner` is given and it is someone else's."""
+        thread = await self.thread(thread_id)
+        if thread is None or owner not in (None, thread["metadata"].get("owner")):
+            return None
+        return (await self.state(thread_id)).messages
 
     async def paused_threads(self) -> list[Json]:
         found: list[Any] = []

@@ -65,8 +65,10 @@ class Server:
         return Api(self.app, caller)
 
     def read_thread(self, thread_id: str, requester: str) -> list[Args] | None:
-        """A thread's messages, if it is there for the requester. Like `delete_thread`, for worker threads."""
-        reading = self.api(Caller(Person(requester))).messages(thread_id)
+        """A thread's messages, if it is the requester's. Like `delete_thread`, for worker threads."""
+        # Signoff's own login lets an admin read every thread. A project's handlers decide for themselves.
+        owner = None if self.signoff.people.login == "project" else requester
+        reading = self.api(Caller(Person(requester))).messages(thread_id, owner)
         return asyncio.run_coroutine_threadsafe(reading, self.loop).result(10)
 
     def delete_thread(self, thread_id: str, requester: str) -> None:
