@@ -1,7 +1,7 @@
 """The inbox's views of the ledger, with their totals. The request that moved last comes first.
 
 Within a lane, requests that await the same people form a *group*. There are few groups, so a view is a
-choice of groups, its totals come from one index, and a page is a merge of short reads of that index.
+choice of groups, its totals are counted in an index, and a page is a merge of short index reads.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, get_args
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
 from signoff.core import review
 from signoff.core.request import Person, Request, Status
@@ -22,6 +22,12 @@ from signoff.ledger.tables import requests
 View = Literal["waiting", "mine", "escalated", "history"] | Status
 HISTORY: list[Status] = [status for status in get_args(Status) if status != "pending"]
 Where = tuple[ColumnElement[bool], ...]
+_NEXT_AWAITS = (
+    select(requests.c.awaits)
+    .where(requests.c.lane == bindparam("lane"), requests.c.awaits > bindparam("after"))
+    .order_by(requests.c.awaits)
+    .limit(1)
+)
 _BODIES = select(requests.c.seq, requests.c.id, requests.c.body, tables.audit.c.at).outerjoin_from(
     requests, tables.audit, tables.audit.c.seq == requests.c.moved
 )
@@ -93,7 +99,7 @@ def read(
             if shared or requester in (None, person.name):
                 who = requester if shared else person.name
                 where: Where = (requests.c.lane == lane, *([requests.c.requester == who] if who else []))
-                groups += _waiting(connection, person, where, by_requester=who is not None)
+                groups += _waiting(connection, person, lane, where)
                 if view != "unknown" and view in ("history", *HISTORY):
                     groups += _past(connection, where, view)
         totals: Counter[str] = Counter()
@@ -121,20 +127,19 @@ def _count(*where: ColumnElement[bool]) -> Select[Any]:
     return select(func.count()).select_from(requests).where(*where)
 
 
-def _waiting(connection: Connection, person: Person, where: Where, *, by_requester: bool) -> Iterator[_Group]:
-    own = requests.c.requester == person.name
-    query = select(requests.c.awaits, func.count(), func.count().filter(own))
-    if by_requester:  # lets the planner take the requester's own index
-        query = query.where(requests.c.status.in_(("pending", "unknown")))
-    query = query.where(*where, requests.c.awaits.is_not(None)).group_by(requests.c.awaits)
-    for text, count, owned in connection.execute(query).all():
+def _waiting(connection: Connection, person: Person, lane: str, where: Where) -> Iterator[_Group]:
+    own, text = requests.c.requester == person.name, ""
+    # Steps from one value to the next, which is quicker than grouping every row.
+    while text := connection.scalar(_NEXT_AWAITS, {"lane": lane, "after": text}):
+        alike = (*where, requests.c.awaits == text)
+        count, owned = (connection.scalar(_count(*alike, *more)) or 0 for more in ((), (own,)))
         awaits = Awaits(*json.loads(text))
         for is_own, part in ((True, owned), (False, count - owned)):
             views = {"waiting", awaits.status}
             views |= {"escalated"} if awaits.escalated else set()
             views |= {"mine"} if awaits.includes(person, own=is_own) else set()
             if part:
-                yield _Group((*where, requests.c.awaits == text, own if is_own else ~own), part, views)
+                yield _Group((*alike, own if is_own else ~own), part, views)
 
 
 def _past(connection: Connection, where: Where, view: View) -> Iterator[_Group]:

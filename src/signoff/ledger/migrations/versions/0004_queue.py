@@ -27,13 +27,15 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE signoff_requests SET awaits = :awaits WHERE seq = :seq"), values)
         after = rows[-1].seq
     waits = sa.text("awaits IS NOT NULL")
-    op.create_index(
-        "signoff_requests_awaits",
-        "signoff_requests",
-        ["lane", "awaits", "moved", "requester"],
-        sqlite_where=waits,
-        postgresql_where=waits,
-    )
+    for name, order in (("awaits", ["moved", "requester"]), ("awaits_requester", ["requester", "moved"])):
+        columns = ["lane", "awaits", *order]
+        op.create_index(
+            f"signoff_requests_{name}",
+            "signoff_requests",
+            columns,
+            sqlite_where=waits,
+            postgresql_where=waits,
+        )
     op.create_index("signoff_requests_moved", "signoff_requests", ["lane", "status", "moved"])
 
 
