@@ -2,7 +2,7 @@
 // What is typed in it is kept in the tab, so it outlasts a redraw, a reload and a sign-in.
 
 import { changeList, fill, markProblems, reset, typedIn } from "./fields.js";
-import { isChord, unsettle } from "./guard.js";
+import { isChord } from "./guard.js";
 import { $, $$, Refusal, call, fragment, kept, say, trouble } from "./page.js";
 
 export class Card {
@@ -41,11 +41,6 @@ export class Card {
     } else {
       this.#replace(fresh);
     }
-  }
-
-  /** Make its buttons wait again, as they do by themselves when they appear or move. */
-  arm() {
-    $$("[data-decides]", this.element).forEach(unsettle);
   }
 
   /** Act on a shortcut. None decides: it opens a form, or leads to Approve or to what is asked. */

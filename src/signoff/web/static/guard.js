@@ -28,7 +28,7 @@ function spotOf(element) {
 }
 
 /** Start a button's wait again. */
-export function unsettle(button) {
+function unsettle(button) {
   const place = places.get(button) ?? places.set(button, {}).get(button);
   button.ariaDisabled = "true";
   button.ariaKeyShortcuts = "Control+Enter";
