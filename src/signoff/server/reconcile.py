@@ -23,7 +23,7 @@ Finding = Literal["at rest", "busy", "woken", "gone"]
 
 
 async def reconcile(server: Server, wakeup: Wakeup) -> Finding:
-    signoff, ledger = server.signoff, server.signoff.ledger
+    ledger = server.signoff.ledger
     if private.on_dev_server() and wakeup.graph_id not in server.graphs:
         if await asyncio.to_thread(ledger.of_conversation, wakeup.id, ("approved",)):
             raise SetupError(f"Its graph, {wakeup.graph_id}, is not served.")  # so it is tried until it is
