@@ -51,6 +51,7 @@ function survey() {
 }
 
 function follow(event) {
+  survey(); // a scroll is reported late, and must be judged by where the pointer was
   pointer = event ? { x: event.clientX, y: event.clientY, type: event.pointerType } : null;
   for (const place of [...shown].map((button) => places.get(button))) {
     if (place.cameUnder && !(pointer && near(place.cameUnder, pointer))) place.cameUnder = null;
