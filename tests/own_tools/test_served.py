@@ -65,7 +65,7 @@ def served(tmp_path_factory):
     with over_http(effects) as web:
         config = write_config(
             folder,
-            local={**over_stdio(effects), "disabledTools": ["configure"]},
+            local={**over_stdio(effects), "disabledTools": ["configure", "echo", "names.add"]},
             web={**web, "disabledTools": ["add_note", *others]},
             down=remote(free_port()),
         )
