@@ -9,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError, conint, conlist, constr
 
+from signoff.core import review
+from signoff.core.request import Call, Decision, Origin, Person, Request, Review, Verdict, system_clock
 from signoff.core.schemas import problems_with
-from signoff.web import wording
+from signoff.web import states, wording
 from signoff.web.text import difference, shown
 from tests.harness import ROOT
 
@@ -73,6 +75,21 @@ def test_error_of_either_validator_is_put_in_plain_words(hint, schema, value, wo
         TypeAdapter(hint).validate_python(value)
     problems = [refused.value.errors()[0]["msg"], *(text for _, text in problems_with(value, schema or {}))]
     assert {wording.plain(problem) for problem in problems} == {words}
+
+
+def test_request_that_expires_with_one_of_two_approvals_says_so():
+    request = Request(
+        id="1",
+        requester="ann",
+        created_at=system_clock(),
+        call=Call(name="pay", sent={}, args={}, policy_args={}, description="Pay"),
+        review=Review(verdicts=[Verdict(rule="two", effect="ask", approvals=2)], original_args={}),
+        origin=Origin(),
+    )
+    rita = Person("rita", ("reviewer",))
+    request = review.decide(request, rita, Decision(type="approve"), request.created_at, "inbox")
+    expired = review.pass_deadline(request, review.expires_at(request))
+    assert states.sentence(expired) == "It expired with only the approval of rita, and did not run."
 
 
 def test_each_sentence_that_a_page_translates_is_still_one_that_the_code_says():
