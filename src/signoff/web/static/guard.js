@@ -28,7 +28,7 @@ function spotOf(element) {
 }
 
 /** Start a button's wait again. */
-export function unsettle(button) {
+function unsettle(button) {
   const place = places.get(button) ?? places.set(button, {}).get(button);
   button.ariaDisabled = "true";
   button.ariaKeyShortcuts = "Control+Enter";
@@ -51,6 +51,7 @@ function survey() {
 }
 
 function follow(event) {
+  survey(); // a scroll is reported late, and must be judged by where the pointer was
   pointer = event ? { x: event.clientX, y: event.clientY, type: event.pointerType } : null;
   for (const place of [...shown].map((button) => places.get(button))) {
     if (place.cameUnder && !(pointer && near(place.cameUnder, pointer))) place.cameUnder = null;
