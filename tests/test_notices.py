@@ -5,7 +5,11 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from importlib import import_module
+
 import pytest
+from alembic.migration import MigrationContext
+from alembic.operations import Operations
 from sqlalchemy import text
 
 from tests.harness import REJECT
@@ -73,8 +77,8 @@ def test_a_notice_for_a_request_that_has_moved_on_is_dropped(database, hook, mon
         with decided.signoff.db.write() as connection:
             for column in ("request_id", "status"):
                 connection.execute(text(f"ALTER TABLE signoff_notices DROP COLUMN {column}"))
-            connection.execute(text("UPDATE signoff_version SET version_num = '0002'"))
-        decided.reload()
+            with Operations.context(MigrationContext.configure(connection)):
+                import_module("signoff.ledger.migrations.versions.0003_notices_know_their_request").upgrade()
     send_all(decided)
     [request] = undecided.ledger.of_conversation(undecided.config["configurable"]["thread_id"])
     assert [notice["message"].rpartition("/")[2] for _, notice in hook.taken] == [request.id]

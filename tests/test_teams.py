@@ -151,6 +151,7 @@ def test_no_route_shows_or_changes_a_thread_of_someone_elses(team):
                     endless = reply.is_success and streams and "event-stream" in reply.headers["content-type"]
                     shown = next(reply.iter_text(), "") if endless else reply.read().decode()
                 assert marker not in shown, (method, template, body)
+    team.root.http.delete("/api/freeze").raise_for_status()
     assert team.ann.sdk.threads.get_state(thread) == state
     assert team.ann.sdk.threads.get(thread)["metadata"]["owner"] == "ann"
     assert team.ann.request(request_id)["status"] == "pending"

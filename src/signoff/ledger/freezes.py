@@ -21,8 +21,7 @@ class Freeze(Value):
 
     @property
     def sentence(self) -> str:
-        what = "every tool" if self.tool == "*" else self.tool
-        return f"{self.by} has frozen {what}{f': {self.reason}' if self.reason else ''}".removesuffix(".") + "."
+        return f"{self.by} has frozen {self.tool}{f': {self.reason}' if self.reason else ''}".removesuffix(".") + "."
 
 
 def in_force(connection: Connection) -> list[Freeze]:

@@ -4,11 +4,13 @@ import math
 import operator
 import re
 from collections.abc import Collection
+from datetime import datetime
 from functools import cache, partial
 from typing import Any
 
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_strings
+from google.protobuf.timestamp_pb2 import Timestamp
 from google.protobuf.wrappers_pb2 import StringValue
 
 from signoff.core.request import Args
@@ -144,6 +146,8 @@ def _for_cel(value: Any) -> Any:
             return [_for_cel(item) for item in value]
         case str() if "\0" in value:  # the library would cut a plain string there
             return StringValue(value=value)
+        case datetime():
+            return Timestamp(seconds=math.floor(value.timestamp()), nanos=value.microsecond * 1000)
         case int() if not -(2**63) <= value < 2**64:
             return float(value)
     return value

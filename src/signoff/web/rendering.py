@@ -7,6 +7,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.requests import HTTPConnection
 
+from signoff.ledger import freezes
 from signoff.web import forms, language, states, text, wording
 from signoff.web.access import caller_of
 
@@ -43,6 +44,10 @@ def render(request: HTTPConnection, template: str, status: int = 200, /, **value
     caller = caller_of(request)
     values["signed_in"] = bool(caller and caller.by_cookie)
     values["now"] = request.app.state.signoff.clock().isoformat()
+    values["freezes"] = []
+    if values.get("me"):
+        with request.app.state.signoff.db.read() as connection:
+            values["freezes"] = freezes.in_force(connection)
     with language.speaking(request):
         html = _environment.get_template(template).render(values, language=language.current.get())
     return HTMLResponse(html.encode(errors="replace"), status, HEADERS)

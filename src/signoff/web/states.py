@@ -21,6 +21,8 @@ _NAMES = {
     "escalated": N_("Escalated"),
     "released": N_("Queued to try again"),
     "changed": N_("Changed while it waited"),
+    "granted": N_("Later calls like it were approved too"),
+    "grant_ended": N_("The approval of later calls ended"),
     "reported": N_("Its worker reported late"),
 }
 
