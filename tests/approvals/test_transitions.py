@@ -17,13 +17,14 @@ from signoff.core.execution import Outcome
 from signoff.core.request import LOCAL, Call, Origin, Person, Request, Review, Status
 from signoff.core.transitions import TRANSITIONS
 from signoff.errors import Conflict
-from signoff.ledger import audit, listing
+from signoff.ledger import audit, freezes, listing
 from signoff.ledger.ledger import Answer
 from signoff.policy.rules import Policy
 from signoff.testing import Clock
 
 STEPS = {(source, target) for sources, target in TRANSITIONS.values() for source in sources}
 POLICIES = [{}, {"default": "allow"}, {"default": "deny"}, {"rule": [{"tool": "*", "approvals": 2}]}]
+SPENT = [{"rule": [{"tool": "*", "effect": e, "budget": {"max": 0, "per": "1d"}}]} for e in ("allow", "ask")]
 PEOPLE = st.sampled_from([Person(name, ("reviewer",)) for name in ("rita", "rob")])
 TOKENS = st.sampled_from("ab")
 _NO_STATUS = {"opened", "decided", "refused", "changed", "settled", "reported", "escalated"}
@@ -50,6 +51,7 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         )
         def open(self, policy, idempotent, ahead):
             self.change_the_policy(policy)
+            self.freeze(False)
             self.id, self.starts = opened(signoff, idempotent=idempotent).id, 0
             if ahead:  # few random walks get this far by themselves
                 self.approve(Person("rita", ("reviewer",)))
@@ -59,7 +61,7 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         def request(self):
             return ledger.find(self.id)
 
-        @rule(policy=st.sampled_from(POLICIES))
+        @rule(policy=st.sampled_from([*POLICIES, *SPENT]))
         def change_the_policy(self, policy):
             signoff.policy = Policy.model_validate(policy)
 
@@ -77,7 +79,18 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         @rule(token=TOKENS)
         def claim(self, token):
             before = self.request
-            self.starts += ledger.claim(before, token).execution.attempts > before.execution.attempts
+            started = ledger.claim(before, token).execution.attempts > before.execution.attempts
+            assert not (started and self.frozen)
+            self.starts += started
+
+        @rule(frozen=st.booleans())
+        def freeze(self, frozen):
+            self.frozen = frozen
+            with signoff.db.write() as connection:
+                if frozen:
+                    freezes.begin(connection, freezes.Freeze(tool="*", reason="", by="rita", at=clock()))
+                else:
+                    freezes.end(connection, None, "root", clock())
 
         @rule(token=TOKENS, step=st.sampled_from(["finish", "fail", "lose_track"]))
         def report(self, token, step):
