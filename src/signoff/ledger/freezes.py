@@ -21,7 +21,9 @@ class Freeze(Value):
 
     @property
     def sentence(self) -> str:
-        return f"{self.by} has frozen {self.tool}{f': {self.reason}' if self.reason else ''}".removesuffix(".") + "."
+        if reason := self.reason.removesuffix("."):
+            return f"{self.by} has frozen {self.tool}: {reason}."
+        return f"{self.by} has frozen {self.tool}."
 
 
 def in_force(connection: Connection) -> list[Freeze]:
