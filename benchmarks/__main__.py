@@ -1,10 +1,16 @@
-"""python -m benchmarks [cycle] [served] [inbox] [memory] [--scale 0.1]"""
+"""python -m benchmarks [cycle] [served] [inbox] [budget] [memory] [--scale 0.1]"""
 
 import argparse
 
-from benchmarks import cycle, inbox, served
+from benchmarks import budget, cycle, inbox, served
 
-PARTS = {"cycle": cycle.main, "served": served.main, "inbox": inbox.main, "memory": served.memory}
+PARTS = {
+    "cycle": cycle.main,
+    "served": served.main,
+    "inbox": inbox.main,
+    "budget": budget.main,
+    "memory": served.memory,
+}
 
 parser = argparse.ArgumentParser(description="Signoff's speed and memory, against LangChain's middleware.")
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all by default")

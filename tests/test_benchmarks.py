@@ -9,7 +9,9 @@ from tests.harness import ROOT, clean_env
 pytestmark = pytest.mark.system
 
 
-@pytest.mark.parametrize(("part", "figures"), [("cycle", 10), ("served", 6), ("inbox", 6), ("memory", 2)])
+@pytest.mark.parametrize(
+    ("part", "figures"), [("cycle", 10), ("served", 6), ("inbox", 8), ("budget", 1), ("memory", 2)]
+)
 def test_each_benchmark_runs_and_prints_ratios_of_what_it_measured(part, figures):
     command = [sys.executable, "-m", "benchmarks", part, "--scale", "0.005"]
     result = subprocess.run(command, cwd=ROOT, env=clean_env(), capture_output=True, text=True, timeout=600)

@@ -4,7 +4,6 @@ import json
 import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
-
 from importlib import import_module
 
 import pytest

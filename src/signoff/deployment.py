@@ -13,8 +13,8 @@ from signoff.core.tools import Toolbox
 from signoff.identity.accounts import Accounts
 from signoff.identity.people import People
 from signoff.ledger import policies
-from signoff.ledger.grants import Grants
 from signoff.ledger.database import Database, location_of
+from signoff.ledger.grants import Grants
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeups
 from signoff.notify.notices import Notices
@@ -48,7 +48,9 @@ class Signoff:
         self.wakeups = Wakeups(self.db)
         lease = timedelta(seconds=settings.lease)
         self.grants = Grants(self.people, lambda: self.policy.keys)
-        self.ledger = Ledger(self.db, self.judge, self.tools, self.people, self.grants, clock, lease, [self.notices.queue])
+        self.ledger = Ledger(
+            self.db, self.judge, self.tools, self.people, self.grants, clock, lease, [self.notices.queue]
+        )
         self.workers = Workers(self.ledger)
         self.chat_examples: tuple[str, ...] | None = None  # set by an agent whose model is a stand-in
         self.server: Server | None = None  # set when a LangGraph server loads the app
@@ -69,12 +71,16 @@ class Signoff:
         """Put a policy in force, on the record. The ledger's other servers follow."""
         with self.db.write() as connection:
             version = policies.record(connection, policy.text, author, at := self.clock())
-            replace(self.grants, rule_keys=lambda: policy.keys).live(connection, at)  # ends those of old rules
+            replace(self.grants, rule_keys=lambda: policy.keys).live(
+                connection, at
+            )  # ends those of old rules
         self._adopt(policy, version)
 
     def follow_policy(self) -> None:
         with self.db.read() as connection:
-            version = policies.newest(connection, after=self.policy_version.number if self.policy_version else 0)
+            version = policies.newest(
+                connection, after=self.policy_version.number if self.policy_version else 0
+            )
         if version:
             self._adopt(parse_policy(version.text, f"Policy version {version.number}"), version)
 

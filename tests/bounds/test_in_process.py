@@ -72,7 +72,9 @@ def test_money_is_summed_exactly_in_a_sliding_window_with_a_pot_for_each_value(p
     assert [shop.runs(24.5, amount="0.1") for _ in range(2)] == [True, False]
 
 
-def test_past_its_budget_a_call_is_asked_about_on_the_rules_terms_and_its_approval_spends_nothing(policy, shop):
+def test_past_its_budget_a_call_is_asked_about_on_the_rules_terms_and_its_approval_spends_nothing(
+    policy, shop
+):
     policy(ALLOW + SUM + 'risk = "high"\nroles = ["finance"]')
     chat, [waiting] = shop.asks({"amount": 101})
     assert (waiting.value["risk"], waiting.value["roles"]) == ("high", ["finance"])
@@ -81,9 +83,12 @@ def test_past_its_budget_a_call_is_asked_about_on_the_rules_terms_and_its_approv
 
 
 @pytest.mark.parametrize(
-    ("budget", "amount"), [('sum = "args.amount"', -1), ('sum = "args.cost"', 1), ('sum = "args.to"', 1), ('by = "args.x"', 1)]
+    ("budget", "amount"),
+    [('sum = "args.amount"', -1), ('sum = "args.cost"', 1), ('sum = "args.to"', 1), ('by = "args.x"', 1)],
 )
-def test_a_negative_amount_or_one_that_cannot_be_worked_out_never_passes_unasked(policy, shop, budget, amount):
+def test_a_negative_amount_or_one_that_cannot_be_worked_out_never_passes_unasked(
+    policy, shop, budget, amount
+):
     policy(ALLOW + f'budget = {{ {budget}, max = 100, per = "1d" }}')
     _, [waiting] = shop.asks({"amount": amount})
     assert "negative, or cannot be worked out" in waiting.value["warning"] and shop.paid == []
@@ -116,7 +121,10 @@ def test_no_change_of_place_limit_or_condition_refills_a_budget_and_two_rules_ha
 
 
 def test_a_condition_reads_the_facts_the_requesters_roles_and_the_time(policy, shop):
-    policy(ALLOW + """when = 'facts.score < 4 && "admin" in requester_roles && now > timestamp("2020-01-01T00:00:00Z")'""")
+    policy(
+        ALLOW
+        + """when = 'facts.score < 4 && "admin" in requester_roles && now > timestamp("2020-01-01T00:00:00Z")'"""
+    )
     assert (shop.runs(to="ann"), shop.runs(to="mallory"), shop.runs(-24 * 365 * 30)) == (True, False, False)
 
 
@@ -130,7 +138,11 @@ def test_a_condition_on_roles_that_are_not_known_denies():
     ("wish", "covered", "not_covered"),
     [
         ({}, [{}], [{"to": "bob"}, {"amount": 9}, {"note": "x"}]),
-        ({"at_most": {"amount": 20}}, [{"amount": 20}, {"amount": 0}], [{"amount": "20.01"}, {"amount": -1}, {"note": "x"}]),
+        (
+            {"at_most": {"amount": 20}},
+            [{"amount": 20}, {"amount": 0}],
+            [{"amount": "20.01"}, {"amount": -1}, {"note": "x"}],
+        ),
         ({"same": ["to"]}, [{"amount": 999, "note": "x"}], [{"to": "Ann"}]),
         ({"for": "1h"}, [{"hours": 0.9}], [{"hours": 1.1}]),
         ({"calls": 2}, [{}, {}], [{}]),
@@ -140,7 +152,9 @@ def test_a_condition_on_roles_that_are_not_known_denies():
 def test_a_grant_covers_what_it_says_and_no_more(policy, shop, wish, covered, not_covered):
     policy(GRANT)
     shop.grant(wish)
-    assert [shop.runs(**args) for args in covered + not_covered] == [True] * len(covered) + [False] * len(not_covered)
+    assert [shop.runs(**args) for args in covered + not_covered] == [True] * len(covered) + [False] * len(
+        not_covered
+    )
 
 
 def test_calls_race_for_a_grants_last_use_and_it_is_on_record_as_the_granters(database, policy, shop):
@@ -216,7 +230,10 @@ def test_a_rule_without_grant_takes_none(shop):
         (ALLOW + 'grant = { max_for = "1h" }', "grant would be ignored"),
         ('[[rule]]\ntool = "pay"\nbudget = { max = 5, per = "1d", over = "ask" }', "budget, over"),
         ('[[rule]]\ntool = "pay"\ngrant = {}', "grant: needs max_for"),
-        *[(GRANT + key, "grant cannot stand") for key in ("approvals = 2", "confirm = true", "irreversible = true")],
+        *[
+            (GRANT + key, "grant cannot stand")
+            for key in ("approvals = 2", "confirm = true", "irreversible = true")
+        ],
     ],
 )
 def test_a_bad_budget_or_grant_in_the_policy_is_named(text, cause):
@@ -233,7 +250,11 @@ def test_under_a_freeze_a_call_is_asked_about_and_once_approved_waits_for_its_en
     chat, [waiting] = shop.asks({})
     [frozen] = chat.resume({waiting.id: APPROVE})
     assert "rita has frozen p*: Audit." in frozen.value["error"]
-    assert (len(chat.resume({frozen.id: APPROVE})), chat.request(waiting).status, shop.paid) == (1, "approved", [])
+    assert (len(chat.resume({frozen.id: APPROVE})), chat.request(waiting).status, shop.paid) == (
+        1,
+        "approved",
+        [],
+    )
     with signoff.db.write() as connection:
         freezes.end(connection, None, "root", signoff.clock())
     assert (chat.run(None), shop.paid) == ([], [10])

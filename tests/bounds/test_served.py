@@ -78,7 +78,10 @@ def test_a_freeze_and_what_was_spent_outlast_a_kill_and_approved_calls_go_on_aft
     for _, id in (by_route, resumed, allowed):
         team.rita.decide(id, APPROVE).raise_for_status()
     team.server.restart()
-    for page, language, words in [("/inbox", "en", "has frozen send_*: Audit"), ("/chat", "zh", "已冻结 send_*")]:
+    for page, language, words in [
+        ("/inbox", "en", "has frozen send_*: Audit"),
+        ("/chat", "zh", "已冻结 send_*"),
+    ]:
         assert words in team.ann.http.get(page, headers={"accept-language": language}).text
     assert team.ann.answer(team.ann.ask("lookup_city_info city=Paris")[0])
     assert team.ann.http.post(f"/api/approvals/{resumed[1]}/cancel").json()["status"] == "cancelled"

@@ -94,7 +94,9 @@ def _judge(
     args, missing = read_call(tool, given)
     hints = (tool.metadata or {}).get("hints", {})
     requester = requester if project.login == "project" else requester.lower()
-    verdict = policy.judge(name, args, requester, hints, sent=given, self_approval=project.login == "local", **scope)
+    verdict = policy.judge(
+        name, args, requester, hints, sent=given, self_approval=project.login == "local", **scope
+    )
     if missing and FAILED_TO_EVALUATE in verdict.rule:
         raise Invalid(f"Give {', '.join(missing)} too: {verdict.rule}.")
     return verdict, args, missing

@@ -71,7 +71,9 @@ class RequestView(Summary):
     escalated: bool
     decisions: list[RecordedDecision]
     may_decide: bool
-    grantable: Args | None  # the rule's `max_for` in seconds and `max_calls`, if an approval may carry a grant
+    grantable: (
+        Args | None
+    )  # the rule's `max_for` in seconds and `max_calls`, if an approval may carry a grant
 
 
 class Interrupt(Summary):

@@ -50,7 +50,11 @@ def _open(
     config: RunnableConfig,
     claim: str,
 ) -> Request:
-    ledger, requester, thread_id = signoff.ledger, wiring.requester(signoff, position), position.thread_id or ""
+    ledger, requester, thread_id = (
+        signoff.ledger,
+        wiring.requester(signoff, position),
+        position.thread_id or "",
+    )
     origin = Origin(
         conversation=thread_id,
         # A summary may have replaced the user's message. That starts no turn, so the last one goes on.

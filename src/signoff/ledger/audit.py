@@ -74,8 +74,9 @@ def as_event(row: Row[Any]) -> AuditEvent:
 
 def rows(db: Database) -> Iterator[Row[Any]]:
     """Every event, oldest first, in constant memory."""
-    with db.read() as connection:
-        yield from connection.execution_options(yield_per=100).execute(select(audit).order_by(audit.c.seq))
+    query = select(audit).order_by(audit.c.seq).execution_options(yield_per=100)
+    with db.read() as connection, connection.execute(query) as found:
+        yield from found
 
 
 @dataclass(frozen=True)

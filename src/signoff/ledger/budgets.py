@@ -47,8 +47,12 @@ def spend(connection: Connection, request_id: str, charges: Sequence[Charge], at
         if row:
             connection.execute(update(pots).where(*this).values(values))
         else:
-            connection.execute(insert(pots), {**names, **values, "measure": charge.measure, "key": charge.key})
-        connection.execute(insert(spending), {**names, "request_id": request_id, "total_before": before, "at": time})
+            connection.execute(
+                insert(pots), {**names, **values, "measure": charge.measure, "key": charge.key}
+            )
+        connection.execute(
+            insert(spending), {**names, "request_id": request_id, "total_before": before, "at": time}
+        )
 
 
 def keys_in_use(connection: Connection, measure: str, since: float, limit: int) -> list[str]:

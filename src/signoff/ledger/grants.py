@@ -25,9 +25,11 @@ class Grants:
     def add(self, connection: Connection, change: Change, grant: Grant) -> None:
         holder = digest(grant.requester, grant.tool)
         connection.execute(insert(grants).values(id=grant.id, holder=holder, body=grant.model_dump_json()))
-        change.step(change.new, Event("granted", grant.granter.name, {"grant": grant.id, "covers": grant.sentence}))
+        change.step(
+            change.new, Event("granted", grant.granter.name, {"grant": grant.id, "covers": grant.sentence})
+        )
 
-    def use(self, connection: Connection, change: Change, verdict: Verdict, at: datetime) -> bool:
+    def use(self, connection: Connection, change: Change, verdict: Verdict, at: datetime) -> None:
         """Approve a new request through a grant, if one covers it. Start it in the same transaction."""
         request = change.new
         for grant in self._live(connection, at, grants.c.holder == _holder(request)):
@@ -37,8 +39,7 @@ class Grants:
                     change.step(approved, events.decided(request, approved))
                     used_up = "its calls are used up" if grant.used + 1 == grant.calls else None
                     _save(connection, grant.but(used=grant.used + 1, ended=used_up), "system", at)
-                    return True
-        return False
+                    return
 
     def live(self, connection: Connection, at: datetime) -> list[Grant]:
         return self._live(connection, at, grants.c.holder.is_not(None))

@@ -96,41 +96,14 @@ class Ledger:
                 change.step(move(change.new, "cancel", cancelled))
             elif verdict.effect == "deny":
                 change.step(recheck.end_if_refused(change.new, verdict))
-            elif reason := self._admit(connection, change, verdict, claim, reason_not_to_ask, at):
+            elif reason := starting.admit(connection, change, reason_not_to_ask, at):
                 change.step(move(change.new, "deny", reason).with_review(listed=False))
+            elif claim:
+                starting.start_unasked(connection, change, self.grants, claim, at, at + self.lease)
             if run_config and change.new.status == "pending":
                 run_settings.keep(connection, request, run_config)
             self._save(connection, change, at, _GRACE)
         return change.new
-
-    def _admit(
-        self,
-        connection: Connection,
-        change: Change,
-        verdict: Verdict,
-        claim: str | None,
-        reason_not_to_ask: neighbours.ReasonNotToAsk | None,
-        at: datetime,
-    ) -> str | None:
-        """Start a new call, or leave it pending. Otherwise returns why it is denied."""
-        request = change.new
-        denial, hold = starting.screen(connection, request, verdict, at)
-        if hold:
-            raise starting.MustAsk(hold)
-        if denial:
-            return denial
-        if verdict.effect == "allow" and not request.is_question:
-            change.step(move(request, "approve").with_review(listed=False))
-        elif reason := neighbours.reason_not_to_ask(connection, request, reason_not_to_ask):
-            return reason
-        else:
-            ran = neighbours.ran_lately(connection, request, at)
-            change.step(request.with_review(ran_before=ran, grantable=verdict.grant))
-            if claim and verdict.grant and not (request.is_question or freezes.stopping(connection, request)):
-                self.grants.use(connection, change, verdict, at)
-        if claim and change.new.status == "approved":
-            starting.start(connection, change, verdict, claim, at, at + self.lease)
-        return None
 
     def freeze_on(self, request: Request) -> freezes.Freeze | None:
         with self.db.read() as connection:
@@ -182,7 +155,9 @@ class Ledger:
                     change.step(new, events.decided(before, new))
                     if decision.grant is not None:
                         today = self.judge(new.call, new.requester, connection)
-                        self.grants.add(connection, change, grants.give(new, today, person, decision.grant, at))
+                        self.grants.add(
+                            connection, change, grants.give(new, today, person, decision.grant, at)
+                        )
                     self._check_and_claim(connection, change, new, Reading(), claim, at)
                     self._save(connection, change, at, wake_in)
                     decided.append(change.new)

@@ -6,9 +6,10 @@ from sqlalchemy import Connection
 
 from signoff.core import execution, review
 from signoff.core.request import Charge, Request, Verdict
-from signoff.core.transitions import call_off
-from signoff.ledger import budgets, freezes
+from signoff.core.transitions import call_off, move
+from signoff.ledger import budgets, freezes, neighbours
 from signoff.ledger.audit import Event
+from signoff.ledger.grants import Grants
 from signoff.ledger.store import Change
 
 
@@ -16,7 +17,41 @@ class MustAsk(Exception):
     """A new call that the policy allows is frozen or past its budget. Nothing was stored."""
 
 
-def screen(connection: Connection, request: Request, verdict: Verdict, at: datetime) -> tuple[str | None, str | None]:
+def admit(
+    connection: Connection, change: Change, reason_not_to_ask: neighbours.ReasonNotToAsk | None, at: datetime
+) -> str | None:
+    """Leave a new request approved by the policy, or pending. Otherwise returns why it is denied."""
+    request, verdict = change.new, change.new.review.verdicts[0]
+    denial, hold = _screen(connection, request, verdict, at)
+    if hold:
+        raise MustAsk(hold)
+    if denial:
+        return denial
+    if verdict.effect == "allow" and not request.is_question:
+        change.step(move(request, "approve").with_review(listed=False))
+    elif reason := neighbours.reason_not_to_ask(connection, request, reason_not_to_ask):
+        return reason
+    else:
+        ran = neighbours.ran_lately(connection, request, at)
+        change.step(request.with_review(ran_before=ran, grantable=verdict.grant))
+    return None
+
+
+def start_unasked(
+    connection: Connection, change: Change, grants: Grants, token: str, at: datetime, until: datetime
+) -> None:
+    """Start a new call, if the policy allows it or a grant covers it."""
+    request, verdict = change.new, change.new.review.verdicts[0]
+    grantable = request.status == "pending" and verdict.grant and not request.is_question
+    if grantable and not freezes.stopping(connection, request):
+        grants.use(connection, change, verdict, at)
+    if change.new.status == "approved":
+        start(connection, change, verdict, token, at, until)
+
+
+def _screen(
+    connection: Connection, request: Request, verdict: Verdict, at: datetime
+) -> tuple[str | None, str | None]:
     """Why the call is denied, and else why it cannot run unasked."""
     over = budgets.exceeded(connection, _charges(request, verdict), at)
     if over and over.over == "deny":
@@ -26,11 +61,13 @@ def screen(connection: Connection, request: Request, verdict: Verdict, at: datet
     return None, f"The policy would allow this, but {_past(over)}." if over else None
 
 
-def start(connection: Connection, change: Change, verdict: Verdict, token: str, at: datetime, until: datetime) -> None:
+def start(
+    connection: Connection, change: Change, verdict: Verdict, token: str, at: datetime, until: datetime
+) -> None:
     """Claim an approved call, unless it must end, be asked about, or wait for a freeze to end."""
     request = change.new
     if not request.execution.started:  # a second attempt spends nothing more
-        denial, hold = screen(connection, request, verdict, at)
+        denial, hold = _screen(connection, request, verdict, at)
         if denial:
             change.step(call_off(request, "deny", denial))
             return

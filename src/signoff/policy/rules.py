@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from functools import cached_property
 from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -20,7 +20,17 @@ from pydantic import (
     model_validator,
 )
 
-from signoff.core.request import DECISIONS, Args, Charge, DecisionType, Effect, Risk, Verdict, digest, system_clock
+from signoff.core.request import (
+    DECISIONS,
+    Args,
+    Charge,
+    DecisionType,
+    Effect,
+    Risk,
+    Verdict,
+    digest,
+    system_clock,
+)
 from signoff.core.units import Duration
 from signoff.policy.bounds import Budget, GrantRule
 from signoff.policy.conditions import condition
@@ -155,7 +165,8 @@ class Policy(BaseModel):
                 return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
             if matches:
                 return Verdict(
-                    **defaults | rule.model_dump(exclude={"tool", "when", "budget", "grant"}, exclude_none=True),
+                    **defaults
+                    | rule.model_dump(exclude={"tool", "when", "budget", "grant"}, exclude_none=True),
                     rule=self.label(position),
                     key=rule.key,
                     charges=tuple(self.charge(rule, b, **b.measured(scope, sent)) for b in rule.budget),

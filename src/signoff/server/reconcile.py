@@ -99,7 +99,9 @@ def _moved_on(ledger: Ledger, thread_id: str, state: ThreadState) -> list[str]:
         if request_id := request_shown(value):
             request = ledger.find(request_id)
             own = request and request.origin.conversation == thread_id and request.origin.wake
-            if not (request and own and _waits(ledger, request) and request.review.revision == value["revision"]):
+            if not (
+                request and own and _waits(ledger, request) and request.review.revision == value["revision"]
+            ):
                 found.append(interrupt_id)
     return found
 

@@ -11,7 +11,15 @@ from signoff.deployment import Signoff
 from signoff.web import bounds, chat, chat_page, health, inbox, routes, signin
 from signoff.web.rendering import HERE
 
-_ROUTERS = (routes.router, bounds.router, health.router, chat.router, chat_page.router, inbox.router, signin.router)
+_ROUTERS = (
+    routes.router,
+    bounds.router,
+    health.router,
+    chat.router,
+    chat_page.router,
+    inbox.router,
+    signin.router,
+)
 
 
 def static_files(path: str) -> Mount:

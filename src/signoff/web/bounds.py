@@ -121,12 +121,20 @@ def list_budgets(signoff: Deployment, me: Me) -> BudgetList:
     with signoff.db.read() as connection:
         for position, rule in enumerate(policy.rules):
             for budget in rule.budget:
-                keys = budgets.keys_in_use(connection, rule.measure(budget), at.timestamp() - budget.per, _LISTED)
+                keys = budgets.keys_in_use(
+                    connection, rule.measure(budget), at.timestamp() - budget.per, _LISTED
+                )
                 pots = []
                 for key in keys if budget.by else [json.dumps(None)]:
                     spent = budgets.spent(connection, policy.charge(rule, budget, key, None), at)
-                    pots.append(Pot(by=json.loads(key), spent=spent, left=max(budget.max - spent, Decimal(0))))
-                items.append(BudgetView(rule=policy.label(position), budget=budget.words, over=rule.over(budget), pots=pots))
+                    pots.append(
+                        Pot(by=json.loads(key), spent=spent, left=max(budget.max - spent, Decimal(0)))
+                    )
+                items.append(
+                    BudgetView(
+                        rule=policy.label(position), budget=budget.words, over=rule.over(budget), pots=pots
+                    )
+                )
     return BudgetList(items=items)
 
 
@@ -143,18 +151,25 @@ def freeze(signoff: Deployment, me: Me, given: Annotated[NewFreeze | None, Body(
     given = given or NewFreeze()
     check_showable([given.tool, given.reason])
     with signoff.db.write() as connection:
-        freezes.begin(connection, Freeze(tool=given.tool, reason=given.reason.strip(), by=me.name, at=signoff.clock()))
+        freezes.begin(
+            connection, Freeze(tool=given.tool, reason=given.reason.strip(), by=me.name, at=signoff.clock())
+        )
         return FreezeList(items=freezes.in_force(connection))
 
 
 @router.delete("/freeze")
 def unfreeze(
-    signoff: Deployment, me: Me, tool: Annotated[str | None, Query(description="Default: every freeze")] = None
+    signoff: Deployment,
+    me: Me,
+    tool: Annotated[str | None, Query(description="Default: every freeze")] = None,
 ) -> FreezeList:
     """Approved calls that waited go on by themselves. Returns the freezes that are left."""
     _check_admin(me)
     with signoff.db.write() as connection:
-        if not freezes.end(connection, tool and tool.strip().lower(), me.name, signoff.clock()) and tool is not None:
+        if (
+            not freezes.end(connection, tool and tool.strip().lower(), me.name, signoff.clock())
+            and tool is not None
+        ):
             raise NotFound("tool: no freeze has exactly this name or pattern.")
         return FreezeList(items=freezes.in_force(connection))
 

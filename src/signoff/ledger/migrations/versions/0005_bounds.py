@@ -36,4 +36,6 @@ def upgrade() -> None:
         *_texts("body"),
     )
     op.create_table("signoff_freezes", sa.Column("tool", sa.Text, primary_key=True), *_texts("body"))
-    op.create_table("signoff_policies", sa.Column("seq", Serial, primary_key=True), *_texts("text", "author", "at"))
+    op.create_table(
+        "signoff_policies", sa.Column("seq", Serial, primary_key=True), *_texts("text", "author", "at")
+    )
