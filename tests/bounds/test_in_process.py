@@ -121,10 +121,7 @@ def test_no_change_of_place_limit_or_condition_refills_a_budget_and_two_rules_ha
 
 
 def test_a_condition_reads_the_facts_the_requesters_roles_and_the_time(policy, shop):
-    policy(
-        ALLOW
-        + """when = 'facts.score < 4 && "admin" in requester_roles && now > timestamp("2020-01-01T00:00:00Z")'"""
-    )
+    policy(ALLOW + """when = 'facts.score < 4 && "admin" in requester_roles && now.getFullYear() > 2020'""")
     assert (shop.runs(to="ann"), shop.runs(to="mallory"), shop.runs(-24 * 365 * 30)) == (True, False, False)
 
 

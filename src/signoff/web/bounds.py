@@ -98,7 +98,7 @@ def _grant(grant: Grant) -> GrantView:
 
 @router.get("/grants")
 def list_grants(signoff: Deployment, me: Me, ended: bool = False) -> GrantList:
-    """Those in force that you gave, hold or could have given, newest first. `ended` adds the latest others."""
+    """Those in force that you gave, hold or could have given, newest first. `ended` adds the latest past."""
     with signoff.db.write() as connection:
         found = signoff.grants.live(connection, signoff.clock())[::-1]
         found += signoff.grants.ended(connection, _LISTED) if ended else []
