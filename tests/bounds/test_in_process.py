@@ -177,9 +177,17 @@ def test_a_grant_ends_with_its_rule_its_granters_right_or_its_tool(policy, monke
         policy(GRANT + 'risk = "high"')
     elif end == "account":
         chat.signoff.accounts.remove("rita")
+        assert not shop.runs()
+        enrol(chat.signoff, rita)  # it stays ended
     else:
         shop.tools = [gated(shop.tools[0], idempotent=True)]
     assert not shop.runs()
+
+
+def test_a_grant_does_not_reach_into_another_rule(policy, shop):
+    policy(GRANT + 'when = "args.amount > 100"\n' + GRANT)
+    shop.grant({"same": []})
+    assert (shop.runs(amount=100), shop.runs(amount=101)) == (True, False)
 
 
 def test_a_grant_does_not_run_a_call_that_was_just_rejected(policy, shop):
