@@ -177,7 +177,8 @@ def test_question_is_answered_by_filling_in_its_form(me):
     thread, _ = me.ask('ask_human question="How many?" answer_type=number')
     shown = showing(me, thread)
     assert "edit" in shown["review_configs"][0]["allowed_decisions"]
-    form = shown["action_requests"][0]["args"]
+    assert shown["action_requests"][0]["args"] == {**shown["args"], "answer": ""}
+    form = {key: str(value) for key, value in shown["action_requests"][0]["args"].items()}  # as it sends them
     for wrong in (form, {**form, "answer": "many"}, {"question": "Other?", "answer": "3"}):
         assert chat_ui(me, thread, ui_edit("ask_human", wrong)).status_code == 422
     chat_ui(me, thread, ui_edit("ask_human", {**form, "answer": "3"})).raise_for_status()

@@ -5,7 +5,6 @@ from typing import Any
 from signoff.core.limits import check_limits, check_numbers, untext
 from signoff.core.request import DECISIONS, Args, Decision, DecisionType, Request
 from signoff.core.schemas import problems_with
-from signoff.core.views import question_form
 from signoff.errors import Invalid
 
 _WORDS: dict[str, DecisionType] = {
@@ -36,8 +35,8 @@ def fold(value: Any, request: Request) -> Decision:
 
 def _from_form(edit: Decision, request: Request) -> Decision:
     """Clients that can only edit answer a question by filling in the field `answer`."""
-    blank, filled = question_form(request), edit.args or {}
-    if "answer" not in filled or {**blank, **filled, "answer": ""} != blank:
+    asked, filled = request.call.args.get("question"), edit.args or {}
+    if "answer" not in filled or filled.get("question", asked) != asked:
         raise Invalid('A question cannot be edited. Fill in "answer", and leave the rest as it is.')
     return Decision(type="respond", message=filled["answer"], revision=edit.revision)
 

@@ -178,24 +178,20 @@ def view(request: Request, person: Person, people: People) -> RequestView:
     )
 
 
-def question_form(request: Request) -> Args:
-    return {"question": request.call.description, "answer": ""}
-
-
 def interrupt_value(request: Request, people: People, error: str | None = None) -> Interrupt:
     summary, name, args = _summary(request, people), request.call.name, request.call.args
     if request.review.confirming:
         summary["description"] = f"Confirm: {request.call.description}"
     allowed = summary["allowed_decisions"]
     # Agent Chat UI cannot respond, so there a question is a form with a field to fill in.
-    form = question_form(request) if request.is_question else args
+    form = {**args, "answer": ""} if request.is_question else args
     offered = [*allowed, "edit"] if request.is_question else allowed
     return Interrupt(
         **summary,
         **({"error": error} if error else {}),  # type: ignore[typeddict-item]
         request_id=request.id,
         action_requests=[
-            {"name": name, "args": form, "arguments": form, "description": summary["description"]}
+            {"name": name, "args": form, "arguments": args, "description": summary["description"]}
         ],
         review_configs=[{"action_name": name, "allowed_decisions": offered}],
         action_request={"action": name, "args": args},
