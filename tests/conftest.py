@@ -48,3 +48,16 @@ def server(tmp_path_factory):
     """One `langgraph dev` with every default, shared by the tests that do not kill it."""
     with Server(tmp_path_factory.mktemp("server")) as running:
         yield running
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def run(request):
+    """Runs a `Chat`'s graph, and returns the interrupts that it paused on."""
+
+    def go(chat, value, **options):
+        modes = ["updates", "messages"] if request.param == "streamed" else ["updates"]
+        parts = chat.graph.stream(value, chat.config, stream_mode=modes, **options)
+        return [i for mode, part in parts if mode == "updates" for i in part.get("__interrupt__", ())]
+
+    go.streams = request.param == "streamed"
+    return go

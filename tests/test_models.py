@@ -87,17 +87,6 @@ def provider(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture(params=["whole", "streamed"])
-def run(request):
-    def go(chat, value, **options):
-        modes = ["updates", "messages"] if request.param == "streamed" else ["updates"]
-        parts = chat.graph.stream(value, chat.config, stream_mode=modes, **options)
-        return [i for mode, part in parts if mode == "updates" for i in part.get("__interrupt__", ())]
-
-    go.streams = request.param == "streamed"
-    return go
-
-
 def test_a_call_is_approved_and_the_context_holds_across_the_pause(provider, run):
     paid, pay = payments()
     provider.script = [PAY]

@@ -26,16 +26,3 @@ def serve(monkeypatch):
 @pytest.fixture(params=PROVIDERS)
 def provider(request, serve):
     return serve(request.param)
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def run(request):
-    """Runs a `Chat`'s graph, and returns the interrupts that it paused on."""
-
-    def go(chat, value, **options):
-        modes = ["updates", "messages"] if request.param == "streamed" else ["updates"]
-        parts = chat.graph.stream(value, chat.config, stream_mode=modes, **options)
-        return [i for mode, part in parts if mode == "updates" for i in part.get("__interrupt__", ())]
-
-    go.streams = request.param == "streamed"
-    return go

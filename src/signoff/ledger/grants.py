@@ -23,7 +23,7 @@ class Grants:
     rule_keys: Callable[[], Collection[str]]  # of today's policy
 
     def add(self, connection: Connection, change: Change, grant: Grant) -> None:
-        holder = digest(grant.requester, grant.tool)
+        holder = _holder(change.new)
         connection.execute(insert(grants).values(id=grant.id, holder=holder, body=grant.model_dump_json()))
         change.step(
             change.new, Event("granted", grant.granter.name, {"grant": grant.id, "covers": grant.sentence})
