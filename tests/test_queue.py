@@ -7,7 +7,7 @@ from contextlib import closing
 from signoff import Signoff
 from signoff.core import review
 from signoff.core.request import Call, Origin, Person, Request, Review, Verdict, Vote, digest, system_clock
-from signoff.ledger import listing, queue, store
+from signoff.ledger import listing, store
 from signoff.ledger.search import ANY, Search
 from tests.harness import ROOT
 
@@ -80,7 +80,7 @@ def test_every_view_counts_and_pages_exactly_its_requests(database):
                 wanted.sort(key=lambda request: view == "waiting" and request.status != "unknown")
                 found, cursor = [], 0
                 while cursor is not None:
-                    page = queue.read(
+                    page = listing.read_queue(
                         signoff.db,
                         person,
                         view,
@@ -101,10 +101,10 @@ def test_requests_of_the_first_format_are_in_the_queue(tmp_path):
     signoff = Signoff()
     pending = listing.list_requests(signoff.db, PEOPLE[-1], statuses=["pending"]).items
     assert (
-        {r.id for r in queue.read(signoff.db, PEOPLE[-1], "pending").items}
+        {r.id for r in listing.read_queue(signoff.db, PEOPLE[-1], "pending").items}
         == {r.id for r in pending}
         != set()
     )
     for person in signoff.accounts.everyone():
-        mine = {r.id for r in queue.read(signoff.db, person, "mine").items if r.status == "pending"}
+        mine = {r.id for r in listing.read_queue(signoff.db, person, "mine").items if r.status == "pending"}
         assert mine == {r.id for r in pending if belongs(r, person, "mine")}

@@ -1,27 +1,34 @@
 """Reading the ledger as a person: pages of requests and of audit events.
 
-Requests that share a tool, a risk and an audience share a *lane*. There are few lanes, and an index on
-each, so a page is a merge of short index reads however many requests the reader may not see.
+A page costs the same however many requests there are. Requests that share a tool, a risk and an audience
+share a *partition*, whose key is in the column `lane`. There are few partitions, and a person sees either all
+of one or only their own part of it. So a listing is a few `_Selection`s that each lie together in an index,
+and a page merges the newest rows of each.
 """
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Generic, TypeVar, get_args
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
-from sqlalchemy import ColumnElement, Connection, TextClause, and_, or_, select, text
+from sqlalchemy import Connection, String, bindparam, or_, select, text
 
 from signoff.core import review
-from signoff.core.request import Person, Request, Status
-from signoff.ledger.audit import AuditEvent, as_event
+from signoff.core.request import Args, Person, Request, Status
+from signoff.ledger.audit import AuditEvent, as_event, head
 from signoff.ledger.database import Database
 from signoff.ledger.search import ANY, Search
 from signoff.ledger.tables import audit, lanes, requests
 
 T = TypeVar("T")
-_LAST = 2**63 - 1
+View = Literal["waiting", "mine", "escalated", "history"] | Status
+Order = Literal["seq", "moved"]  # the column that sorts a listing and is its cursor: when made, or last moved
+HISTORY: list[Status] = [status for status in get_args(Status) if status != "pending"]
 _REFUSALS = 20
+_BODIES = select(requests.c.seq, requests.c.body, audit.c.at).outerjoin_from(
+    requests, audit, audit.c.seq == requests.c.moved
+)
 
 
 @dataclass(frozen=True)
@@ -30,15 +37,121 @@ class Page(Generic[T]):
     next_cursor: str | None
 
 
-def lane_of(request: Request) -> str | None:
+@dataclass(frozen=True)
+class Queue(Page[Request]):
+    """A page of one of the inbox's views."""
+
+    moved_at: dict[str, str] = field(default_factory=dict)  # by id
+    totals: Counter[str] = field(default_factory=Counter)  # of the views that wait, and the one asked for
+    new: int = 0  # how many have joined the view after `since`, and are not among `shown`
+    as_of: int = 0  # the `since` for next time
+
+
+def partition_of(request: Request) -> str | None:
+    """None for a request that is in no listing."""
     parts = [request.call.name, request.risk, review.audience(request)]
     return json.dumps(parts) if request.review.listed else None
 
 
-def tool_names(db: Database) -> set[str]:
-    """Every tool that someone has been asked about."""
-    with db.read() as connection:
-        return {json.loads(lane)[0] for lane in connection.scalars(select(lanes.c.lane))}
+class Awaits(NamedTuple):
+    """Whom a pending or unknown request waits for. It is stored, as JSON, in the column `awaits`."""
+
+    status: Status
+    escalated: bool
+    rules: list[tuple[Sequence[str], bool]] | None  # unmet, as (roles, self-approval); None for a question
+    voters: list[str]
+
+    @classmethod
+    def of(cls, request: Request) -> "Awaits | None":
+        if request.status not in ("pending", "unknown"):
+            return None
+        pending = request.status == "pending"
+        unmet = [v for v in request.review.verdicts if not pending or review.missing_for(request, v)]
+        return cls(
+            request.status,
+            pending and request.review.escalated_at is not None,
+            None if request.is_question else [(review.roles_for(request, v), v.self_approval) for v in unmet],
+            sorted(review.approvers(request)) if pending else [],
+        )
+
+    def includes(self, person: Person, requester: str) -> bool:
+        if self.rules is None:
+            return person.name == requester and not person.audits
+        helps = any(person.may_approve(roles, requester, alone) for roles, alone in self.rules)
+        return helps and {person.name, *person.ties}.isdisjoint(self.voters)
+
+
+@dataclass(frozen=True)
+class _Selection:
+    """Some rows of `signoff_requests`. What a caller typed is only ever in `values`, never in the SQL."""
+
+    conditions: tuple[str, ...] = ()
+    values: Args = field(default_factory=dict)
+    statuses: Sequence[Status] = ()  # any of these; each is read from the index by itself
+
+    def where(self, *conditions: str, **values: Any) -> Self:
+        return replace(self, conditions=self.conditions + conditions, values=self.values | values)
+
+    def matching(self, search: Search) -> Self:
+        return self.where(*search.sql, **search.values)
+
+    def run(self, connection: Connection, sql: str) -> Sequence[Any]:
+        """`sql` has `{where}` in place of the conditions."""
+        lists = (name for name, value in self.values.items() if isinstance(value, list))
+        query = text(sql.format(where=" AND ".join(self.conditions)))
+        query = query.bindparams(*(bindparam(name, type_=String, expanding=True) for name in lists))
+        return connection.execute(query, self.values).all()
+
+    def count(self, connection: Connection) -> int:
+        chosen = self.where("status IN :statuses", statuses=list(self.statuses)) if self.statuses else self
+        return int(chosen.run(connection, "SELECT count(*) FROM signoff_requests WHERE {where}")[0][0])
+
+    def newest(self, connection: Connection, order: Order, limit: int, cursor: int | None) -> Sequence[Any]:
+        """Rows of (position in the order, seq)."""
+        statuses = [f"AND status = '{status}'" for status in get_args(Status) if status in self.statuses]
+        reads = (
+            f"SELECT * FROM (SELECT {order} AS place, seq FROM signoff_requests WHERE {{where}} {status}"
+            f" ORDER BY {order} DESC LIMIT {limit:d}) AS newest_{number}"
+            for number, status in enumerate(statuses or [""])
+        )
+        chosen = self.where(f"{order} < :cursor", cursor=cursor) if cursor else self
+        return chosen.run(connection, " UNION ALL ".join(reads))
+
+
+def _partitions(
+    connection: Connection, person: Person, tool: str | None = None, risk: str | None = None
+) -> dict[str, bool]:
+    """The keys of the partitions that match, and for each whether the person sees others' requests in it."""
+    parts = {key: json.loads(key) for key in connection.scalars(select(lanes.c.lane))}
+    return {
+        key: person.sees_all or person.holds(*audience)
+        for key, (name, level, audience) in parts.items()
+        if tool in (None, name) and risk in (None, level)
+    }
+
+
+def _visible(partitions: dict[str, bool], person: Person, requester: str | None) -> Iterator[_Selection]:
+    """What the person may see of each partition."""
+    for key, sees_others in partitions.items():
+        if sees_others or requester in (None, person.name):
+            who = requester if sees_others else person.name
+            whole = _Selection().where("lane = :key", key=key)
+            yield whole.where("requester = :who", who=who) if who else whole
+
+
+def _merge(
+    connection: Connection, selections: Iterable[_Selection], order: Order, limit: int, cursor: int | None
+) -> Page[int]:
+    """The `seq` of each request on a page."""
+    rows = [row for selection in selections for row in selection.newest(connection, order, limit + 1, cursor)]
+    rows.sort(reverse=True)
+    return Page([row.seq for row in rows[:limit]], str(rows[limit - 1].place) if len(rows) > limit else None)
+
+
+def _load(connection: Connection, seqs: list[int]) -> list[tuple[Request, str | None]]:
+    """The requests in this order, each with the time at which it last moved."""
+    rows = {row.seq: row for row in connection.execute(_BODIES.where(requests.c.seq.in_(seqs)))}
+    return [(Request.model_validate_json(rows[seq].body), rows[seq].at) for seq in seqs]
 
 
 def list_requests(
@@ -56,48 +169,134 @@ def list_requests(
     cursor: int | None = None,
 ) -> Page[Request]:
     """The requests that the person may see, newest first."""
-    before, statuses = cursor or _LAST, statuses or get_args(Status)
+    statuses = statuses or get_args(Status)
     with db.read() as connection:
-        visible = lanes_for(connection, person, tool, risk)
-        if thread_id or id_prefix:  # few rows match these, so their own indexes serve best
-            query = select(requests.c.seq).where(_sees(person, visible), requests.c.seq < before)
-            query = query.where(requests.c.status.in_(statuses), *search.where)
-            if thread_id:
-                query = query.where(requests.c.thread_id == thread_id)
+        partitions = _partitions(connection, person, tool, risk)
+        if thread_id or id_prefix:
+            few = _among_few(partitions, person, requester=requester, thread_id=thread_id)
             if id_prefix:
-                query = query.where(requests.c.id.between(id_prefix, id_prefix.ljust(32, "f")))
-            if requester:
-                query = query.where(requests.c.requester == requester)
-            found = list(connection.scalars(query.order_by(requests.c.seq.desc()).limit(limit + 1)))
+                few = few.where("id BETWEEN :low AND :high", low=id_prefix, high=id_prefix.ljust(32, "f"))
+            selections = [few.where("status IN :statuses", statuses=list(statuses))]
         else:
-            found, conditions = [], tuple(search.sql)
-            for lane, shared in visible.items():
-                if shared or requester in (None, person.name):
-                    who = requester if shared else person.name
-                    values = {"lane": lane, "who": who, "before": before, "rows": limit + 1}
-                    newest = _newest(frozenset(statuses), who is not None, conditions)
-                    found += connection.scalars(newest, values | search.values)
-        found.sort(reverse=True)
-        bodies = (
-            select(requests.c.body).where(requests.c.seq.in_(found[:limit])).order_by(requests.c.seq.desc())
-        )
-        items = [Request.model_validate_json(body) for body in connection.scalars(bodies)]
-    return Page(items, str(found[limit - 1]) if len(found) > limit else None)
+            selections = [replace(one, statuses=statuses) for one in _visible(partitions, person, requester)]
+        page = _merge(connection, (one.matching(search) for one in selections), "seq", limit, cursor)
+        return Page([request for request, _ in _load(connection, page.items)], page.next_cursor)
 
 
-@cache
-def _newest(statuses: frozenset[Status], by_requester: bool, conditions: tuple[str, ...]) -> TextClause:
-    """One index read for each status. Only the known statuses, never a caller's text, enter the SQL."""
-    where = f"{'requester = :who AND ' if by_requester else ''}lane = :lane AND seq < :before"
-    where = " AND ".join((where, *conditions))
-    return text(
-        " UNION ALL ".join(
-            f"SELECT seq FROM (SELECT seq FROM signoff_requests WHERE {where} AND status = '{status}'"
-            f" ORDER BY seq DESC LIMIT :rows) AS newest_{status}"
-            for status in get_args(Status)
-            if status in statuses
-        )
+def _among_few(partitions: dict[str, bool], person: Person, **equal: str | None) -> _Selection:
+    """What the person may see, for a look-up by thread or id, where few rows match.
+
+    The `|| ''` keeps the query planner off the partitions' index, with which it would read a whole one.
+    """
+    shared = [key for key, sees_others in partitions.items() if sees_others]
+    given = {column: value for column, value in equal.items() if value}
+    return _Selection(
+        (
+            "(lane || '' IN :shared OR requester = :me AND lane || '' IN :keys)",
+            *(f"{c} = :{c}" for c in given),
+        ),
+        {"shared": shared, "me": person.name, "keys": list(partitions), **given},
     )
+
+
+class _Group(NamedTuple):
+    """Requests that are in the same views of the inbox."""
+
+    selection: _Selection
+    size: int
+    views: set[str]
+
+
+def read_queue(
+    db: Database,
+    person: Person,
+    view: View,
+    *,
+    tool: str | None = None,
+    risk: str | None = None,
+    requester: str | None = None,
+    search: Search = ANY,
+    limit: int = 25,
+    cursor: int | None = None,
+    since: int | None = None,
+    shown: Sequence[str] = (),
+) -> Queue:
+    """A view of the inbox, with the request that moved last first.
+
+    The first page of `waiting` begins with unknown outcomes, which must not sink under newer requests.
+    """
+    with db.read() as connection:
+        as_of, _ = head(connection)
+        groups: list[_Group] = []
+        for visible in _visible(_partitions(connection, person, tool, risk), person, requester):
+            groups += _waiting(connection, person, visible, search)
+            if is_past(view):
+                past = replace(
+                    visible.matching(search), statuses=[s for s in HISTORY if view in (s, "history")]
+                )
+                groups += [_Group(past, size, {view})] if (size := past.count(connection)) else []
+        totals: Counter[str] = Counter()
+        for group in groups:
+            totals.update(dict.fromkeys(group.views, group.size))
+
+        chosen = [group for group in groups if view in group.views]
+        pinned = [group.selection for group in chosen if view == "waiting" and "unknown" in group.views]
+        rest = [group.selection for group in chosen if group.selection not in pinned]
+        first = [] if cursor else _merge(connection, pinned, "moved", limit, None).items
+        page = _merge(connection, rest, "moved", limit, cursor)
+        found = _load(connection, first + page.items)
+        new = sum(
+            one.where("moved > :since AND id NOT IN :shown", since=since, shown=list(shown)).count(connection)
+            for one in ([] if since is None else pinned + rest)
+        )
+    moved_at = {request.id: at for request, at in found if at}
+    return Queue([request for request, _ in found], page.next_cursor, moved_at, totals, new, as_of)
+
+
+def is_past(view: View) -> bool:
+    """Whether a view lists requests that wait for nobody."""
+    return view != "unknown" and view in ("history", *HISTORY)
+
+
+def _waiting(connection: Connection, person: Person, visible: _Selection, search: Search) -> Iterator[_Group]:
+    """A partition's pending and unknown requests, grouped by whom they await.
+
+    The table `signoff_tallies` has the size of each group, so only a search has to count requests.
+    """
+    # Self-approval depends on who asked, so these requesters get groups of their own.
+    near, visible = [person.name, *person.acts_for], visible.matching(search)
+    table, size = ("signoff_requests", "count(*)") if search.sql else ("signoff_tallies", "sum(waiting)")
+    sizes = visible.where("awaits IS NOT NULL", near=near).run(
+        connection,
+        f"SELECT awaits, CASE WHEN requester IN :near THEN requester ELSE '' END, {size} FROM {table}"
+        f" WHERE {{where}} GROUP BY 1, 2 HAVING {size} > 0",
+    )
+    for stored, name, count in sizes:
+        awaits = Awaits(*json.loads(stored))
+        views = {"waiting", awaits.status}
+        views |= {"escalated"} if awaits.escalated else set()
+        views |= {"mine"} if awaits.includes(person, name) else set()
+        group = visible.where("awaits = :awaits", awaits=stored)
+        if name:
+            yield _Group(group.where("requester = :name", name=name), int(count), views)
+        else:
+            yield _Group(group.where("requester NOT IN :near", near=near), int(count), views)
+
+
+def tool_names(db: Database) -> set[str]:
+    """Every tool that someone has been asked about."""
+    with db.read() as connection:
+        return {json.loads(key)[0] for key in connection.scalars(select(lanes.c.lane))}
+
+
+def latest_of_conversation(db: Database, conversation: str) -> tuple[str, str] | None:
+    """The id and the turn of its newest request that a person was asked about."""
+    query = select(requests.c.id, requests.c.turn).where(
+        requests.c.thread_id == conversation, requests.c.lane.is_not(None)
+    )
+    with db.read() as connection:
+        row = connection.execute(query.order_by(requests.c.seq.desc()).limit(1)).first()
+    return (row.id, row.turn) if row else None
 
 
 def list_events(
@@ -114,7 +313,8 @@ def list_events(
         query = query.where(audit.c.request_id == request_id)
     with db.read() as connection:
         if not person.sees_all:
-            seen = or_(requests.c.requester == person.name, _sees(person, lanes_for(connection, person)))
+            shared = [key for key, sees_others in _partitions(connection, person).items() if sees_others]
+            seen = or_(requests.c.requester == person.name, requests.c.lane.concat("").in_(shared))
             query = query.join(requests, requests.c.id == audit.c.request_id).where(seen)
         rows = connection.execute(query).all()
     return Page(
@@ -122,7 +322,7 @@ def list_events(
     )
 
 
-def latest_events(db: Database, limit: int, before: int = _LAST) -> list[AuditEvent]:
+def latest_events(db: Database, limit: int, before: int) -> list[AuditEvent]:
     """Everyone's, newest first."""
     query = select(audit).where(audit.c.seq < before).order_by(audit.c.seq.desc()).limit(limit)
     with db.read() as connection:
@@ -139,32 +339,3 @@ def trail(db: Database, request_id: str) -> tuple[list[AuditEvent], bool]:
         ).all()
     events = sorted(map(as_event, (*rows, *refusals[:_REFUSALS])), key=lambda event: event["seq"])
     return events, len(refusals) > _REFUSALS
-
-
-def lanes_for(
-    connection: Connection, person: Person, tool: str | None = None, risk: str | None = None
-) -> dict[str, bool]:
-    """The lanes that match, and for each whether the person sees others' requests in it."""
-    parts: dict[str, Any] = {lane: json.loads(lane) for lane in connection.scalars(select(lanes.c.lane))}
-    return {
-        lane: person.sees_all or person.holds(*audience)
-        for lane, (name, level, audience) in parts.items()
-        if tool in (None, name) and risk in (None, level)
-    }
-
-
-def _sees(person: Person, visible: dict[str, bool]) -> ColumnElement[bool]:
-    # The concatenation keeps the planner off the lane index, which would read a whole lane.
-    lane = requests.c.lane.concat("")
-    own = and_(requests.c.requester == person.name, lane.in_(visible))
-    return or_(own, lane.in_([name for name, shared in visible.items() if shared]))
-
-
-def latest_of_conversation(db: Database, conversation: str) -> tuple[str, str] | None:
-    """The id and the turn of its newest request that a person was asked about."""
-    query = select(requests.c.id, requests.c.turn).where(
-        requests.c.thread_id == conversation, requests.c.lane.is_not(None)
-    )
-    with db.read() as connection:
-        row = connection.execute(query.order_by(requests.c.seq.desc()).limit(1)).first()
-    return (row.id, row.turn) if row else None

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import Any, Self
 
-from sqlalchemy import Connection, TextClause, text
+from sqlalchemy import Connection, text
 
 from signoff.core.request import Args, Request
 from signoff.errors import Invalid
+from signoff.ledger.database import Database
 
 MAX_LENGTH = 200
 
@@ -74,10 +75,6 @@ class Search:
                 found.append(f"EXISTS (SELECT 1 FROM signoff_{table} WHERE {row} AND {own})")
         return found
 
-    @property
-    def where(self) -> tuple[TextClause, ...]:
-        return (text(" AND ".join(sql)).bindparams(**self.values),) if (sql := self.sql) else ()
-
 
 ANY = Search()
 
@@ -98,8 +95,9 @@ def erase(connection: Connection, request_id: str) -> None:
     connection.execute(_ERASE_TEXT, {"id": request_id})
 
 
-def has_decided(connection: Connection, name: str) -> bool:
-    return connection.scalar(_HAS_DECIDED, {"name": name}) is not None
+def has_decided(db: Database, name: str) -> bool:
+    with db.read() as connection:
+        return connection.scalar(_HAS_DECIDED, {"name": name}) is not None
 
 
 def searchable(*values: Any) -> str:

@@ -10,8 +10,7 @@ from signoff.core import execution, review, secrets, transitions
 from signoff.core.request import OPEN, Args, Request
 from signoff.ledger import audit, run_settings, search, summaries, wakeups
 from signoff.ledger.audit import Event
-from signoff.ledger.listing import lane_of
-from signoff.ledger.queue import Awaits
+from signoff.ledger.listing import Awaits, partition_of
 from signoff.ledger.tables import requests
 
 _LOAD = select(requests.c.body).where(requests.c.id == bindparam("id"))
@@ -74,7 +73,7 @@ def load(connection: Connection, request_id: str) -> Request | None:
 
 def save(connection: Connection, change: Change, at: datetime, wake_in: float = 0) -> None:
     old, new = change.old, change.new
-    due, lane = execution.due_at(new), lane_of(new)
+    due, lane = execution.due_at(new), partition_of(new)
     row: Args = {"status": new.status, "lane": lane, "due_at": due and due.timestamp()}
     row["body"] = new.model_dump_json()
     row["awaits"] = json.dumps(awaits) if (awaits := Awaits.of(new)) else None
@@ -96,7 +95,7 @@ def save(connection: Connection, change: Change, at: datetime, wake_in: float = 
         connection.execute(_TALLY, {"id": new.id, "step": 1})
     search.keep(connection, old, new)
     summaries.keep(connection, old, new)
-    if lane and (old is None or lane != lane_of(old)):
+    if lane and (old is None or lane != partition_of(old)):
         connection.execute(_LANE, {"lane": lane})
     if new.origin.wake:
         if change.events:
@@ -112,7 +111,7 @@ def record(connection: Connection, request: Request, *events: Event, at: datetim
 
 
 def _standing(request: Request) -> tuple[object, ...]:
-    return request.status, request.review.revision, request.review.escalated_at, lane_of(request)
+    return request.status, request.review.revision, request.review.escalated_at, partition_of(request)
 
 
 def _consequences(old: Request, new: Request) -> list[Event]:

@@ -14,7 +14,6 @@ from signoff.deployment import Signoff
 from signoff.errors import Invalid
 from signoff.ledger import listing
 from signoff.ledger.audit import AuditEvent
-from signoff.ledger.queue import Awaits
 from signoff.web import forms, granting, story
 from signoff.web.language import N_
 
@@ -43,7 +42,7 @@ def check_fit_for_several(request: Request, me: Person, revision: int) -> None:
 
 
 def row(request: Request, me: Person, people: People) -> Args:
-    view, awaits = views.view(request, me, people), Awaits.of(request)
+    view, awaits = views.view(request, me, people), listing.Awaits.of(request)
     for_me = bool(awaits and awaits.includes(me, request.requester)) and not review.tied_approver(request, me)
     my_turn = for_me and request.status == "pending"
     return {

@@ -1,7 +1,6 @@
 """The inbox: its page, the fragments that keep it live, and the two steps that only it takes."""
 
 import json
-from collections import Counter
 from typing import Annotated, Literal
 
 from fastapi import Query, Request
@@ -13,7 +12,7 @@ from signoff.core.limits import check_limits
 from signoff.core.request import Args, Decision, Person
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid
-from signoff.ledger import listing, queue
+from signoff.ledger import listing
 from signoff.ledger.ledger import Answer
 from signoff.web import cards, forms, language, story, wording
 from signoff.web.language import N_
@@ -27,7 +26,7 @@ PAGE = 25
 
 
 class Filters(Filter):
-    status: queue.View | Literal[""] = ""  # empty: waiting
+    status: listing.View | Literal[""] = ""  # empty: waiting
     cursor: str = Field(default="", pattern=r"^[0-9]{0,18}$")
 
 
@@ -53,14 +52,14 @@ def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "", as_o
         place: Args = {"cursor": int(filters.cursor or 0), "since": as_of, "shown": shown.split(",")}
         found = filters.read(signoff, me, view, limit=PAGE, **place)
     except Invalid as error:  # the page stays, so that the filter can be put right
-        found, problem = queue.Queue([], {}, None, Counter(), 0, 0), str(error)
+        found, problem = listing.Queue([], None), str(error)
     listed, people = {request.id for request in found.items}, signoff.people.everyone()
     others = cards.visible(signoff, (id for id in shown.split(",") if id not in listed), me)
     return {
         "filters": filters,
         "problem": problem,
         "view": view,
-        "past": view != "unknown" and view in ("history", *queue.HISTORY),
+        "past": listing.is_past(view),
         "queue": found,
         "tools": sorted({*listing.tool_names(signoff.db), filters.tool} - {""}),
         "rows": [cards.row(request, me, people) for request in (*found.items, *others)],
@@ -76,7 +75,7 @@ def _page(request: Request, signoff: Signoff, me: Person, filters: Filters, id: 
         me=me,
         asked_for=id,
         cards=found,
-        history=[status for status in queue.HISTORY if status != "unknown"],
+        history=[status for status in listing.HISTORY if status != "unknown"],
         **_queue(signoff, me, filters),
     )
 

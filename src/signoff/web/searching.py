@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from signoff.core.request import Person, Risk
 from signoff.deployment import Signoff
 from signoff.errors import Invalid
-from signoff.ledger import queue
+from signoff.ledger import listing
 from signoff.ledger.search import Search, has_decided
 
 
@@ -21,10 +21,9 @@ class Searched(BaseModel):
     def search(self, signoff: Signoff) -> Search:
         search = Search.parse(self.q, _as_stored(signoff, self.decided_by), self.since, self.until)
         people = signoff.people.everyone() if search.decided_by else None
-        if people is not None and search.decided_by not in (person.name for person in people):
-            with signoff.db.read() as connection:
-                if not has_decided(connection, search.decided_by):  # their account may have been removed
-                    raise Invalid.about("decided_by", "nobody has this name")
+        has_no_account = people is not None and search.decided_by not in (person.name for person in people)
+        if has_no_account and not has_decided(signoff.db, search.decided_by):  # it may have been removed
+            raise Invalid.about("decided_by", "nobody has this name")
         return search
 
 
@@ -43,8 +42,8 @@ class Filter(Searched):
         given = {key: value for key, value in {**self.model_dump(), **changes}.items() if value}
         return f"?{urlencode(given)}" if given else ""
 
-    def read(self, signoff: Signoff, me: Person, view: queue.View, **page: Any) -> queue.Queue:
-        return queue.read(
+    def read(self, signoff: Signoff, me: Person, view: listing.View, **page: Any) -> listing.Queue:
+        return listing.read_queue(
             signoff.db,
             me,
             view,
