@@ -74,7 +74,7 @@ class Inbox:
         assert decided["status"] == "approved"
 
     def sweep(self) -> None:
-        assert not self.signoff.ledger.sweep() and not self.signoff.wakeups.take_due(16)
+        assert not self.signoff.ledger.sweep() and not self.signoff.wakeups.due(16)
 
 
 WORK: dict[str, Callable[[Inbox], None]] = {

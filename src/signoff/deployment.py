@@ -49,7 +49,7 @@ class Signoff:
         self.people = People(self.accounts, settings.auth)
         self.notices = Notices(self.db, settings, clock, self.route)
         self.webhooks = Webhooks(self.db, settings, clock)
-        self.wakeups = Wakeups(self.db)
+        self.wakeups = Wakeups(self.db, clock)
         lease = timedelta(seconds=settings.lease)
         self.grants = Grants(self.people, lambda: self.policy.keys)
         self.ledger = Ledger(

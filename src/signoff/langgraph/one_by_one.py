@@ -77,18 +77,23 @@ def show_next(signoff: Signoff, config: RunnableConfig) -> None:
             raise GraphInterrupt([Interrupt(value, other.id, response_schema=views.response_schema(other))])
 
 
-def unattended(ledger: Ledger, waiting: list[Request], showing: Collection[str | None]) -> list[Request]:
+def unattended(waiting: list[Request], showing: Collection[str | None]) -> list[Request]:
     """For the waker: the open requests that no interrupt shows, and that are not just waiting in line."""
+    # A call whose sub-agent waits in line has paused too.
+    places = [f"{request.origin.place}|" for request in _in_line(waiting)] if any(showing) else []
     hidden = [request for request in waiting if request.id not in showing]
-    in_line = [r for r in waiting if r.status == "pending" and _STEP in r.origin.details]
-    if any(showing):
-        # A call whose sub-agent waits in line has paused too.
-        places = [f"{request.origin.place}|" for request in in_line]
-        return [r for r in hidden if not any(place.startswith(f"{r.origin.place}|") for place in places)]
-    for request in in_line:  # the host has gone, so the next run chooses another
+    return [r for r in hidden if not any(place.startswith(f"{r.origin.place}|") for place in places)]
+
+
+def dismiss_host(ledger: Ledger, waiting: list[Request]) -> None:
+    """For the waker, when no interrupt shows a request: the next run must choose another host."""
+    for request in _in_line(waiting):
         if host := _host(_of_step(ledger, request.origin.conversation, request.origin.details[_STEP])):
             _note(ledger, host, {_SHOWN: None})
-    return hidden
+
+
+def _in_line(waiting: list[Request]) -> list[Request]:
+    return [r for r in waiting if r.status == "pending" and _STEP in r.origin.details]
 
 
 def shown_before(ledger: Ledger, request: Request) -> Request | None:

@@ -53,5 +53,5 @@ def end(connection: Connection, tool: str | None, by: str, at: datetime) -> list
         audit.append(connection, None, Event("unfrozen", by, {"tools": ended}), at=at)
         for body in connection.scalars(select(requests.c.body).where(requests.c.status == "approved")).all():
             if (request := Request.model_validate_json(body)).origin.wake:
-                wakeups.schedule(connection, request, 0)
+                wakeups.schedule(connection, request, at)
     return ended

@@ -302,9 +302,18 @@ class Ledger:
             raise
 
     def cancel(
-        self, request_id: str, reason: str, statuses: Sequence[Status] = ("pending", "approved")
+        self,
+        request_id: str,
+        reason: str,
+        statuses: Sequence[Status] = ("pending", "approved"),
+        *,
+        seen: Request | None = None,
     ) -> Request:
-        return self.change(request_id, lambda r: call_off(r, "cancel", reason) if r.status in statuses else r)
+        """With `seen`, only if the request is still exactly as the caller read it."""
+        with self._changing(request_id) as (_, change, _at):
+            if change.new.status in statuses and seen in (None, change.new):
+                change.step(call_off(change.new, "cancel", reason))
+        return change.new
 
     def sweep(self, *, leases: bool = True) -> int:
         """Expire, escalate and give up on dead workers. Returns how many requests were due."""

@@ -99,7 +99,7 @@ def save(connection: Connection, change: Change, at: datetime, wake_in: float = 
         connection.execute(_LANE, {"lane": lane})
     if new.origin.wake:
         if change.events:
-            wakeups.schedule(connection, new, wake_in)
+            wakeups.schedule(connection, new, at, wake_in)
     elif old and lane and new.status not in OPEN:
         run_settings.drop(connection, new.id)  # those of a served request go when its thread has been woken
 

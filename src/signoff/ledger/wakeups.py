@@ -1,11 +1,16 @@
-"""The served threads that need a look from the waker, and the lease that gives each to one process."""
+"""The queue of served threads that need a look from the waker. A thread has one row, however often it asks.
 
-import time
-from dataclasses import dataclass
+Every change to one of a thread's requests raises the row's `touched_at`. That makes it the version of all
+that the ledger knows about the thread, and the waker's writes are refused once it has moved.
+"""
 
-from sqlalchemy import Connection, delete, func, insert, or_, select, text, update
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import datetime
 
-from signoff.core.request import OPEN, Request
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, text, update
+
+from signoff.core.request import OPEN, Clock, Request
 from signoff.ledger import run_settings
 from signoff.ledger.database import Database
 from signoff.ledger.tables import deletions, requests, threads
@@ -13,23 +18,25 @@ from signoff.ledger.tables import deletions, requests, threads
 LEASE_SECONDS = 10.0
 _UNSAVED_SECONDS = 60  # the dev server saves its thread rows only every 10 s
 _DELETIONS_KEPT = 86400
-_UPSERT = text(
+# The version grows even if the clock stands still or goes back.
+_SCHEDULE = text(
     "INSERT INTO signoff_threads (id, owner, graph_id, wake_at, touched_at)"
     " VALUES (:id, :owner, :graph, :wake, :at)"
-    " ON CONFLICT (id) DO UPDATE SET wake_at = :wake, touched_at = :at"
+    " ON CONFLICT (id) DO UPDATE SET wake_at = :wake, touched_at = CASE"
+    " WHEN signoff_threads.touched_at < :at THEN :at ELSE signoff_threads.touched_at + 0.00001 END"
 )
 
 
 @dataclass(frozen=True)
 class Wakeup:
-    id: str
+    id: str  # the thread's
     owner: str
     graph_id: str
-    wake_at: float | None
+    wake_at: float | None  # None while the thread is at rest
     touched_at: float
     lease_until: float
-    attempts: int
-    recovering: bool
+    attempts: int  # to wake it, since it was last at rest
+    recovering: bool  # the server has restarted, and may have lost the thread's row
 
 
 @dataclass(frozen=True)
@@ -39,59 +46,64 @@ class Deletion:
     at: float
 
 
-def schedule(connection: Connection, request: Request, delay: float) -> None:
+def schedule(connection: Connection, request: Request, at: datetime, delay: float = 0) -> None:
     """Written with the change itself, so that no crash comes between a decision and its wake-up."""
-    at = time.time()
-    names = {"id": request.origin.conversation, "owner": request.requester, "graph": request.origin.wake}
-    connection.execute(_UPSERT, {**names, "wake": at + delay, "at": at})
+    origin = request.origin
+    _schedule(connection, origin.conversation, request.requester, origin.wake or "", at.timestamp(), delay)
+
+
+def _schedule(
+    connection: Connection, thread_id: str, owner: str, graph: str, at: float, delay: float
+) -> None:
+    row = {"id": thread_id, "owner": owner, "graph": graph, "wake": at + delay, "at": at}
+    connection.execute(_SCHEDULE, row)
+
+
+def _unchanged(wakeup: Wakeup) -> ColumnElement[bool]:
+    return (
+        (threads.c.id == wakeup.id)
+        & (threads.c.touched_at == wakeup.touched_at)
+        & (threads.c.wake_at == wakeup.wake_at)
+        & (threads.c.lease_until == wakeup.lease_until)
+    )
 
 
 class Wakeups:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, clock: Clock) -> None:
+        self._db, self._clock = db, clock
+
+    def now(self) -> float:
+        return self._clock().timestamp()
+
+    def find(self, thread_ids: Collection[str]) -> dict[str, Wakeup]:
+        with self._db.read() as connection:
+            rows = connection.execute(select(threads).where(threads.c.id.in_(thread_ids)))
+            return {row.id: Wakeup(**row._asdict()) for row in rows}
 
     def owner(self, thread_id: str) -> str | None:
-        with self._db.read() as connection:
-            owner: str | None = connection.scalar(select(threads.c.owner).where(threads.c.id == thread_id))
-        return owner
+        found = self.find([thread_id]).get(thread_id)
+        return found.owner if found else None
 
-    def adopt(self, thread_id: str, owner: str, graph_id: str) -> None:
-        """Look at a thread now that shows a request, but has none in the ledger."""
-        at = time.time()
+    def lag(self) -> float:
+        """How long the most overdue wake-up has waited, in seconds."""
+        with self._db.read() as connection:
+            oldest = connection.scalar(select(func.min(threads.c.wake_at)))
+        return max(0.0, self.now() - oldest) if oldest else 0.0
+
+    # Asking for a look
+
+    def adopt(self, thread_id: str, owner: str, graph_id: str, delay: float = 0) -> None:
+        """Look at a thread that shows a request, but may have none in the ledger."""
         with self._db.write() as connection:
-            connection.execute(
-                _UPSERT, {"id": thread_id, "owner": owner, "graph": graph_id, "wake": at, "at": at}
-            )
+            _schedule(connection, thread_id, owner, graph_id, self.now(), delay)
 
     def nudge(self, thread_id: str) -> None:
-        """Look at a thread shortly, because someone is about to change or delete it."""
-        if self.owner(thread_id) is not None:
-            at = time.time()
-            with self._db.write() as connection:
-                connection.execute(
-                    update(threads).where(threads.c.id == thread_id).values(wake_at=at + 1, touched_at=at)
-                )
-
-    def deleted(self, thread_id: str, owner: str) -> None:
-        """Remember a deletion until the server has surely saved it, and look at the thread now."""
-        at = time.time()
-        with self._db.write() as connection:
-            connection.execute(delete(deletions).where(deletions.c.at < at - _DELETIONS_KEPT))
-            connection.execute(insert(deletions).values(thread_id=thread_id, owner=owner, at=at))
-            look = update(threads).where(threads.c.id == thread_id)
-            connection.execute(look.values(wake_at=at, touched_at=at, recovering=False))
-
-    def was_deleted(self, thread_id: str, since: float) -> bool:
-        query = select(deletions.c.at).where(deletions.c.thread_id == thread_id, deletions.c.at >= since)
-        with self._db.read() as connection:
-            return connection.execute(query).first() is not None
-
-    def deletions(self) -> list[Deletion]:
-        with self._db.read() as connection:
-            return [Deletion(**row._asdict()) for row in connection.execute(select(deletions))]
+        """Look at a known thread shortly, because someone is about to change or delete it."""
+        if known := self.find([thread_id]).get(thread_id):
+            self.adopt(thread_id, known.owner, known.graph_id, delay=1)
 
     def recover(self) -> None:
-        """After a restart: every thread whose row the server may have lost."""
+        """After a restart: look at every thread whose row the server may have lost."""
         waiting = select(requests.c.thread_id).where(requests.c.status.in_(OPEN))
         with self._db.write() as connection:
             last = connection.scalar(select(func.max(threads.c.touched_at))) or 0
@@ -104,47 +116,60 @@ class Wakeups:
             change = update(threads).where(suspect)
             connection.execute(change.values(wake_at=wake_at, recovering=True, lease_until=0, attempts=0))
 
-    def take_due(self, limit: int) -> list[Wakeup]:
-        """Lease due threads from both ends of the queue.
+    # The waker's side. Each write is refused, and returns something false, if the row has changed.
 
-        The latest, so that a new decision does not wait for a long recovery. The oldest, so that busy
-        threads, which are due again and again, starve no other.
-        """
-        at = time.time()
-        due = select(threads).where(threads.c.wake_at <= at, threads.c.lease_until <= at)
-        oldest = due.order_by(threads.c.wake_at).limit(limit - limit // 2)
-        latest = due.order_by(threads.c.wake_at.desc()).limit(limit // 2)
+    def due(self, limit: int, besides: Collection[str] = ()) -> list[Wakeup]:
+        """Up to `limit` from each end of the queue, of those that are due and not leased."""
+        now = self.now()
+        due = select(threads).where(threads.c.wake_at <= now, threads.c.lease_until <= now)
+        due = due.where(threads.c.id.not_in(besides)).limit(limit)
         with self._db.read() as connection:
-            if connection.execute(oldest).first() is None:
-                return []
-        until = at + LEASE_SECONDS
-        with self._db.write() as connection:
-            rows = {row.id: row for end in (oldest, latest) for row in connection.execute(end)}
-            connection.execute(update(threads).where(threads.c.id.in_(rows)).values(lease_until=until))
-        return [Wakeup(**{**row._asdict(), "lease_until": until}) for row in rows.values()]
+            rows = [*connection.execute(due.order_by(threads.c.wake_at))]
+            if len(rows) == limit:
+                rows += connection.execute(due.order_by(threads.c.wake_at.desc()))
+        return list({row.id: Wakeup(**row._asdict()) for row in rows}.values())
 
-    def release(self, wakeup: Wakeup, *, again_in: float | None, attempts: int, recovering: bool) -> None:
-        mine = update(threads).where(threads.c.id == wakeup.id, threads.c.lease_until == wakeup.lease_until)
-        at = time.time()
-        wake_at = None if again_in is None else at + again_in
-        # Until a thread is at rest its row is changing, and the next crash may lose that too.
-        times = {"wake_at": wake_at, "touched_at": wakeup.touched_at if wake_at is None else at}
+    def lease(self, wakeup: Wakeup) -> Wakeup | None:
+        """Keep the wakers of other processes away from the thread."""
+        until = self.now() + LEASE_SECONDS
+        return replace(wakeup, lease_until=until) if self._update(wakeup, lease_until=until) else None
+
+    def postpone(self, wakeup: Wakeup, until: float) -> bool:
+        """Store when to look next, and give up the lease."""
+        # Until a thread is at rest the server's row is changing, so `recover` must take it for recent.
+        times = {"wake_at": until, "touched_at": max(wakeup.touched_at, self.now()), "lease_until": 0}
+        return self._update(wakeup, **times, attempts=wakeup.attempts, recovering=wakeup.recovering)
+
+    def _update(self, wakeup: Wakeup, **values: object) -> bool:
         with self._db.write() as connection:
-            # A change that came in meanwhile has set its own time, and keeps it.
-            unchanged = connection.execute(
-                mine.where(threads.c.touched_at == wakeup.touched_at).values(times)
-            )
-            if unchanged.rowcount and wake_at is None:
+            return bool(connection.execute(update(threads).where(_unchanged(wakeup)).values(values)).rowcount)
+
+    def finish(self, wakeup: Wakeup, *, gone: bool) -> bool:
+        """The thread is at rest or gone, so nothing needs the run settings of its ended requests."""
+        at_rest = update(threads).values(wake_at=None, lease_until=0, attempts=0, recovering=False)
+        statement = (delete(threads) if gone else at_rest).where(_unchanged(wakeup))
+        with self._db.write() as connection:
+            if finished := bool(connection.execute(statement).rowcount):
                 run_settings.drop_ended(connection, wakeup.id)
-            connection.execute(mine.values(lease_until=0, attempts=attempts, recovering=recovering))
+        return finished
 
-    def forget(self, thread_id: str) -> None:
+    # Deleted threads, which the dev server can bring back from an old save
+
+    def deleted(self, thread_id: str, owner: str) -> None:
+        """Remember a deletion until the server has surely saved it, and look at the thread now."""
+        at = self.now()
         with self._db.write() as connection:
-            connection.execute(delete(threads).where(threads.c.id == thread_id))
-            run_settings.drop_ended(connection, thread_id)
+            connection.execute(delete(deletions).where(deletions.c.at < at - _DELETIONS_KEPT))
+            connection.execute(insert(deletions).values(thread_id=thread_id, owner=owner, at=at))
+            known = update(threads).where(threads.c.id == thread_id).values(recovering=False)
+            if connection.execute(known).rowcount:
+                _schedule(connection, thread_id, owner, "", at, 0)
 
-    def lag(self) -> float:
-        """How long the most overdue wake-up has waited, in seconds."""
+    def was_deleted(self, thread_id: str, since: float) -> bool:
+        query = select(deletions.c.at).where(deletions.c.thread_id == thread_id, deletions.c.at >= since)
         with self._db.read() as connection:
-            oldest = connection.scalar(select(func.min(threads.c.wake_at)))
-        return max(0.0, time.time() - oldest) if oldest else 0.0
+            return connection.execute(query).first() is not None
+
+    def deletions(self) -> list[Deletion]:
+        with self._db.read() as connection:
+            return [Deletion(**row._asdict()) for row in connection.execute(select(deletions))]

@@ -16,8 +16,8 @@ from signoff.identity import sign_on
 from signoff.langgraph import private
 from signoff.ledger import ownership, restores
 from signoff.server.runtime import Server
+from signoff.server.served_threads import ServerUpkeep
 from signoff.server.upkeep import Upkeep
-from signoff.server.waker import Waker
 from signoff.slack import channels
 
 logger = logging.getLogger(__name__)
@@ -29,14 +29,14 @@ def install(server: Server) -> None:
     """Call on import, before a dev server loads the thread rows that another may be using."""
     signoff, owner = server.signoff, ownership.take(server.signoff.db, alone=private.on_dev_server())
 
-    async def start() -> Waker:
+    async def start() -> ServerUpkeep:
         signoff.server, server.loop = server, asyncio.get_running_loop()
         await asyncio.to_thread(server.check)
         await asyncio.to_thread(prepare, signoff)
         if private.on_dev_server():  # it saves its thread rows only every 10 s
             await asyncio.to_thread(signoff.wakeups.recover)
         tested = private.on_dev_server() and private.adapt_dev_server(wake_queue=signoff.settings.wake_queue)
-        return Waker(server, owner, revives_saver=tested)
+        return ServerUpkeep(server, owner, revives_saver=tested)
 
     wrap(server.app, signoff, start)
 

@@ -1,7 +1,6 @@
 """Prepares runs: records the decisions that a resume carries, and lets only a wake-up through to the gate."""
 
 import asyncio
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from signoff.core.request import Person
 from signoff.core.views import request_shown
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
-from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
 from signoff.ledger.listing import latest_of_conversation
 from signoff.server import clients
@@ -61,7 +59,7 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
                 server.signoff, caller.person, _as_seen_by(server, caller, allowed), run, _GRACE
             )
             await look_again(server, run.thread_id)
-    if run.thread_id and not run.has_input and (first := await first_run(server, run.thread_id)):
+    if run.thread_id and not run.has_input and (first := await server.first_run(run.thread_id)):
         # Someone else goes on in the first user's name only if they add nothing to the run.
         same_user = not first["user"] or first["user"]["identity"] == caller.person.name
         if first["run"] and (same_user or only_wakes):
@@ -69,12 +67,6 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
         if only_wakes and not same_user:
             run.run_as(first["user"])
     run.note_settings()
-
-
-async def first_run(server: Server, thread_id: str) -> Json | None:
-    """What the gate kept of the run that made the thread's requests."""
-    kept = await asyncio.to_thread(run_settings.of_conversation, server.signoff.db, thread_id)
-    return first if kept and "run" in (first := json.loads(kept)) else None
 
 
 def _as_seen_by(server: Server, caller: Caller, allowed: Json | None) -> Api:

@@ -21,6 +21,7 @@ from signoff.deployment import Signoff
 from signoff.errors import SetupError
 from signoff.langgraph import discovery, private, wiring
 from signoff.langgraph.tool import gated
+from signoff.ledger import run_settings
 from signoff.server.api import Api
 from signoff.web.access import Caller, bearer
 
@@ -74,6 +75,11 @@ class Server:
 
     def api(self, caller: Caller) -> Api:
         return Api(self.app, caller)
+
+    async def first_run(self, thread_id: str) -> Args | None:
+        """What the gate kept of the run that made the thread's requests."""
+        kept = await asyncio.to_thread(run_settings.of_conversation, self.signoff.db, thread_id)
+        return first if kept and "run" in (first := json.loads(kept)) else None
 
     def read_thread(self, thread_id: str, requester: str) -> list[Args] | None:
         """A thread's messages, if it is the requester's. Like `delete_thread`, for worker threads."""
