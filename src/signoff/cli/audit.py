@@ -1,4 +1,4 @@
-"""`signoff audit`: verify and export the audit trail, with no server."""
+"""The audit trail: `signoff audit` verifies and exports it with no server, `signoff trail` asks a server."""
 
 import csv
 import re
@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, TextIO
 
 import typer
 
+from signoff.cli.api import Api
 from signoff.cli.project import Project
 from signoff.cli.terminal import AsJson, cell, count, print_json, say, to_json
 from signoff.errors import Invalid, SignoffError
@@ -94,3 +95,17 @@ def _write_csv(events: Iterable[dict[str, Any]], file: TextIO) -> None:
         # Where the list separator is a semicolon, one inside the JSON would start a cell of its own.
         event["data"] = re.sub(r";(?= *[=+@-])", r"\\u003b", to_json(event["data"]))
         writer.writerow([event["seq"], *(cell(event[column] or "") for column in COLUMNS[1:])])
+
+
+def trail(
+    id: Annotated[str | None, typer.Argument(help="Only this request's events.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+) -> None:
+    """Print the audit events that you may see, oldest first."""
+    with Api() as api:
+        for event in api.items("/api/audit", request_id=id and api.find(id)["id"]):
+            if as_json:
+                print(to_json(event))
+            else:
+                head = (event["seq"], event["at"], (event["request_id"] or "-")[:8], event["event"])
+                say(" ".join(map(str, (*head, event["actor"], to_json(event["data"])))))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.terminal import AsJson, as_text, field, print_json, say, table
 from signoff.errors import NotFound
 
@@ -17,14 +17,14 @@ def grants(
     as_json: AsJson = False,
 ) -> None:
     """List the standing approvals, or revoke one."""
-    with Client() as client:
-        found = client.get("/api/grants", ended=everything)
+    with Api() as api:
+        found = api.get("/api/grants", ended=everything)
         if revoke is not None:
             prefix = revoke.strip().lower()
             named = [grant["id"] for grant in found["items"] if prefix and grant["id"].startswith(prefix)]
             if len(named) != 1:
                 raise NotFound(f"{len(named)} grants in force have an id that starts with {revoke[:60]!r}.")
-            found = {"items": [client.delete(f"/api/grants/{named[0]}")]}
+            found = {"items": [api.delete(f"/api/grants/{named[0]}")]}
     if as_json:
         print_json(found)
         return
@@ -41,8 +41,8 @@ def grants(
 
 def budgets(as_json: AsJson = False) -> None:
     """Show what is left of each budget."""
-    with Client() as client:
-        found = client.get("/api/budgets")
+    with Api() as api:
+        found = api.get("/api/budgets")
     if as_json:
         print_json(found)
         return
@@ -60,14 +60,14 @@ def freeze(
     as_json: AsJson = False,
 ) -> None:
     """Let no matching call start until an admin unfreezes."""
-    with Client() as client:
-        _show(client.post("/api/freeze", {"tool": "*" if tool is None else tool, "reason": reason}), as_json)
+    with Api() as api:
+        _show(api.post("/api/freeze", {"tool": "*" if tool is None else tool, "reason": reason}), as_json)
 
 
 def unfreeze(tool: Tool = None, as_json: AsJson = False) -> None:
     """End a freeze. Approved calls that waited then run."""
-    with Client() as client:
-        _show(client.delete("/api/freeze", tool=tool), as_json)
+    with Api() as api:
+        _show(api.delete("/api/freeze", tool=tool), as_json)
 
 
 def _show(freezes: Json, as_json: bool) -> None:

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from typing import Annotated, Literal
-from urllib.parse import urlencode
 
 import typer
 
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.requests import OfRisk, OfTool, Requester, Since, Text, Until
 from signoff.cli.terminal import AsJson, ask, count, field, print_json, say
 from signoff.errors import Conflict, Invalid, SignoffError
@@ -33,8 +32,8 @@ def bulk(
         raise Invalid("--json only shows. A script decides through POST /api/bulk.")
     given = {"tool": tool, "risk": risk, "requester": requester, "q": q, "since": since, "until": until}
     filters = {key: value for key, value in {**given, "group": group}.items() if value}
-    with Client() as client:
-        batch = client.get("/api/bulk", **filters)
+    with Api() as api:
+        batch = api.get("/api/bulk", **filters)
         if as_json:
             print_json(batch)
             return
@@ -45,7 +44,7 @@ def bulk(
         if ask(f"To {decision} these {batch['count']}, type their number: ") != str(batch["count"]):
             raise SignoffError("Nothing was decided.")
         body = {"type": decision, "message": reason, "shown": batch["shown"]}
-        _report(client.post(f"/api/bulk?{urlencode(filters)}", body, timeout=300))
+        _report(api.post("/api/bulk", body, timeout=300, **filters))
 
 
 def _show(batch: Json) -> None:

@@ -8,10 +8,10 @@ from uuid import uuid4
 
 import typer
 
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.review import Quit, dialog
 from signoff.cli.terminal import ask, count, paragraph, say, warn
-from signoff.errors import Conflict, Invalid
+from signoff.errors import Conflict, Invalid, TooLarge
 
 POLL_SECONDS = 0.4
 
@@ -21,28 +21,28 @@ def chat(
     model: Annotated[str | None, typer.Option(help="Another model of the server's endpoint.")] = None,
 ) -> None:
     """Talk to the agent, and decide its requests as they come."""
-    with Client() as client:
-        client.get("/api/approvals", limit=1)  # a server that is down shows before anything is typed
+    with Api() as api:
+        api.get("/api/approvals", limit=1)  # a server that is down shows before anything is typed
         conversation = thread or str(uuid4())
         say(f"Ctrl-D leaves. To come back: signoff chat --thread {conversation}", "dim")
         with suppress(Quit):
             if thread:
-                _follow(client, _look(client, thread))
+                _follow(api, _look(api, thread))
             while (prompt := ask("> ")) is not None:
                 if not prompt:
                     continue
                 body = {"prompt": prompt, "conversation_id": conversation, "model": model}
                 try:
-                    _follow(client, client.post("/api/chat/approval", body, timeout=None))
-                except (Invalid, Conflict) as error:
+                    _follow(api, api.post("/api/chat/approval", body, timeout=None))
+                except (Conflict, Invalid, TooLarge) as error:
                     warn(str(error))
 
 
-def _look(client: Client, thread: str) -> Json:
-    return client.get(f"/api/chat/{quote(thread, safe='')}")
+def _look(api: Api, thread: str) -> Json:
+    return api.get(f"/api/chat/{quote(thread, safe='')}")
 
 
-def _follow(client: Client, reply: Json) -> None:
+def _follow(api: Api, reply: Json) -> None:
     """Until the agent has answered, or only requests that the person passed over are left."""
     offered: set[tuple[str, int]] = set()
     said, told = "", False
@@ -52,7 +52,7 @@ def _follow(client: Client, reply: Json) -> None:
         mine = {(one["request_id"], one["revision"]) for one in reply["interrupts"] if one.get("may_decide")}
         if fresh := sorted(mine - offered):
             offered.add(fresh[0])
-            dialog(client, fresh[0][0])
+            dialog(api, fresh[0][0])
         elif reply["running"]:
             time.sleep(POLL_SECONDS)
         elif reply["waiting_for_others"]:
@@ -62,7 +62,7 @@ def _follow(client: Client, reply: Json) -> None:
             time.sleep(POLL_SECONDS)
         else:
             break
-        reply = _look(client, reply["thread_id"])
+        reply = _look(api, reply["thread_id"])
     if reply["detail"]:
         warn(reply["detail"])
     if reply["interrupts"]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import SecretStr
 
-from signoff.cli import slack, wiring
+from signoff.cli import slack
 from signoff.cli.project import Level, Project, Results
 from signoff.cli.terminal import AsJson, count, print_json, say, without_secrets
 from signoff.core.request import system_clock
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from signoff.ledger.database import Database
     from signoff.policy.rules import Policy
 
+_OWN_APPS = ("signoff.server.app:app", "agent.server.app:app")
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red", "skipped": "dim"}
 
 
@@ -35,7 +36,7 @@ class Finding:
 def doctor(as_json: AsJson = False) -> None:
     """Check each part of the set-up. The packaged agent's model gets one message."""
     findings = []
-    for finding in _Examination(Project()).run():
+    for finding in _Checks(Project()).run():
         findings.append(finding)
         if not as_json:
             say(f"{finding.level:8} {finding.check:9} {finding.detail}", _STYLES[finding.level])
@@ -45,7 +46,7 @@ def doctor(as_json: AsJson = False) -> None:
         raise SetupError(f"{count(problems, 'problem')} to mend.")
 
 
-class _Examination:
+class _Checks:
     """Each check keeps what it loaded for the later ones, which do without if it failed."""
 
     def __init__(self, project: Project) -> None:
@@ -59,7 +60,7 @@ class _Examination:
         yield "database", self._database
         yield "tools", self._load_tools
         own = self._project.config
-        yield ("wiring", partial(wiring.examine, self._project)) if own else ("mcp", self._mcp)
+        yield ("wiring", partial(_wiring, self._project)) if own else ("mcp", self._mcp)
         yield "policy", self._load_policy
         yield "accounts", self._accounts
         if sign_on.wanted(self._settings):
@@ -198,3 +199,31 @@ class _Examination:
         for secret in self._secrets:
             text = text.replace(secret, "…")
         return text
+
+
+def _wiring(project: Project) -> Results:
+    """The lines of `langgraph.json` and of the code that put Signoff into a project."""
+    from signoff.langgraph import wiring
+
+    auth, app = (project.config.get("auth") or {}).get("path"), (project.config.get("http") or {}).get("app")
+    if not auth:
+        yield "problem" if app else "warning", f"There is no login, and so no inbox. Add {wiring.AUTH_LINE}."
+    elif wiring.is_protected(project.load(auth)):
+        yield "ok", f"{auth} guards Signoff's routes"
+    else:
+        yield "problem", f"{auth} would leave roles unchecked. Add {wiring.PROTECT_LINE}."
+    if not app:
+        yield (
+            "problem" if auth else "warning",
+            f"Nothing serves the inbox or wakes a run. Add {wiring.APP_LINE}.",
+        )
+    elif app in _OWN_APPS or hasattr(project.load(app).state, "signoff"):
+        yield "ok", f"{app} serves the inbox"
+    else:
+        yield "problem", f"{app} does not serve the inbox. Add {wiring.MOUNT_LINE}."
+    if "path" not in (project.config.get("checkpointer") or {}):
+        yield (
+            "warning",
+            "The dev server's own checkpointer loses paused threads in a crash. Add "
+            '"checkpointer": {"path": "signoff.checkpoints.checkpointer"} in langgraph.json.',
+        )

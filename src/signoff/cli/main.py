@@ -16,14 +16,12 @@ from signoff.cli import (
     doctor,
     erase,
     init,
-    mcp,
     policy,
     report,
     requests,
     review,
     serve,
     slack,
-    trail,
     users,
 )
 from signoff.cli.terminal import warn
@@ -62,7 +60,7 @@ for command in (
     requests.settle,
     requests.cancel,
     bulk.bulk,
-    trail.trail,
+    audit.trail,
     bounds.grants,
     bounds.budgets,
     bounds.freeze,
@@ -73,7 +71,7 @@ for command in (
     app.command(rich_help_panel=_REVIEW)(command)
 app.command(rich_help_panel=_RUN)(init.init)
 app.command(rich_help_panel=_RUN)(serve.serve)
-app.command(rich_help_panel=_RUN)(mcp.mcp)
+app.command(rich_help_panel=_RUN)(serve.mcp)
 app.command(rich_help_panel=_RUN)(doctor.doctor)
 app.command(rich_help_panel=_TEAM)(report.report)
 app.command(rich_help_panel=_TEAM)(backups.backup)

@@ -3,8 +3,6 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import Any
 from uuid import uuid4
 
 import httpx
@@ -13,8 +11,9 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.inbound import encode_header_value, mcp_param_headers, x_mcp_header_map
 from mcp.shared.message import SessionMessage
 
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.terminal import warn
+from signoff.client.http import body_of
 from signoff.errors import SignoffError, Unavailable
 
 _VERSION, _SESSION = "mcp-protocol-version", "mcp-session-id"
@@ -22,15 +21,11 @@ _SILENCE = 120  # seconds. A server that waits sends a sign of life far more oft
 
 
 class Bridge:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._http = httpx.AsyncClient(
-            base_url=client.url,
-            headers={**client.headers, "accept": "application/json, text/event-stream"},
-            timeout=httpx.Timeout(_SILENCE, connect=5),
-            limits=httpx.Limits(keepalive_expiry=2),
-        )
-        # A newer client has no session. With one, the server learns of an answer that came too late.
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._http = httpx.AsyncClient(**api.options, timeout=httpx.Timeout(_SILENCE, connect=5))
+        self._http.headers["accept"] = "application/json, text/event-stream"
+        # Newer MCP clients send no session id. The server needs one to notice an answer that came too late.
         self._session = {_SESSION: uuid4().hex}
         self._schemas: dict[str, Json] = {}
         self._open: dict[object, asyncio.Task[None]] = {}
@@ -65,10 +60,7 @@ class Bridge:
             self._open.pop(str(message.get("id")), None)
 
     async def _post(self, message: Json) -> AsyncIterator[Json]:
-        answered, headers = (
-            "id" not in message,
-            {"content-type": "application/json", **self._headers(message)},
-        )
+        answered, headers = "id" not in message, self._headers(message)
         try:
             async with self._http.stream(
                 "POST", "/gateway/mcp", content=json.dumps(message), headers=headers
@@ -79,7 +71,7 @@ class Bridge:
                         self._learn(message, answer.get("result") or {})
                     yield answer
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise self._client.unreachable(error) from None
+            raise self._api.unreachable(error) from None
         except httpx.HTTPError:
             pass
         if not answered:
@@ -94,11 +86,9 @@ class Bridge:
                     if line.startswith(b"data:") and line[5:].strip():
                         yield json.loads(line[5:])
         elif await response.aread() or not response.is_success:
-            body: Any = None
-            with suppress(ValueError):
-                body = response.json()
-            if not (isinstance(body, dict) and "jsonrpc" in body):
-                self._client.read(response)  # raises what the server refused with
+            if "jsonrpc" not in (body := body_of(response)):
+                if not response.is_success:
+                    raise self._api.refusal(response)
                 raise SignoffError("The server does not answer in MCP. Check SIGNOFF_URL.")
             yield body
 

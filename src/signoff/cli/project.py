@@ -141,8 +141,6 @@ class Project:
         return without_secrets(url.get_secret_value()) if url else str(self.settings.data_dir / "signoff.db")
 
     def database(self, *, create: bool = False) -> "Database":
-        from sqlalchemy.exc import DBAPIError
-
         from signoff.ledger.database import open_database
 
         # In the wrong folder, a new and empty ledger would pass every check.
@@ -151,8 +149,4 @@ class Project:
                 f"There is no ledger at {self.location}. Run this in the server's folder, "
                 "or set SIGNOFF_DATA_DIR or SIGNOFF_DATABASE_URL."
             )
-        try:
-            return open_database(self.settings)
-        except DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            raise SetupError(f"The database {self.location} cannot be used: {cause}") from None
+        return open_database(self.settings)

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from signoff.cli.client import Json
+from signoff.cli.api import Json
 from signoff.cli.terminal import as_text, count, duration, field, say, table
 
 _RISK = {"high": "bold red", "medium": "yellow", "low": "green"}

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 from pydantic import TypeAdapter
 
-from signoff.cli.client import Client
+from signoff.cli.api import Api
 from signoff.cli.project import Project
 from signoff.cli.terminal import AsJson, cell, count, duration, print_json, say, table
 
@@ -31,8 +31,8 @@ def report(
     from signoff.ledger import insights
 
     if remote:
-        with Client() as client:
-            sent = client.get("/api/insights", since=since, until=until)
+        with Api() as api:
+            sent = api.get("/api/insights", since=since, until=until)
         found = TypeAdapter(insights.Report).validate_python(sent)
     else:
         found = insights.report(Project().database(), since, until)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from signoff.cli import render
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.terminal import AsJson, field, parse_pairs, print_json, say
 from signoff.core.restoring import MAY_HAVE_RUN
 from signoff.errors import Conflict, Invalid, SignoffError
@@ -44,8 +44,8 @@ def list_requests(
     everything = everything or (status is None and any(search.values()))
     status = "pending,unknown,running" if status is None else status
     filters = {"tool": tool, "risk": risk, "requester": requester, "thread_id": thread, **search}
-    with Client() as client:
-        page = client.get(
+    with Api() as api:
+        page = api.get(
             "/api/approvals", status="" if everything else status, limit=limit, cursor=cursor, **filters
         )
     if as_json:
@@ -60,8 +60,8 @@ def list_requests(
 
 def show(id: Id, as_json: AsJson = False) -> None:
     """Show a request in full: the call, the facts, the decisions and the result."""
-    with Client() as client:
-        request = client.find(id)
+    with Api() as api:
+        request = api.find(id)
     (print_json if as_json else render.detail)(request)
 
 
@@ -82,17 +82,17 @@ def approve(
     decision: Json = {"type": "approve"}
     if preview and wish is None:
         raise Invalid("--preview needs --grant.")
-    with Client() as client:
-        request = _unedited(client.find(id), revision)
+    with Api() as api:
+        request = _unedited(api.find(id), revision)
         if wish is not None:
-            shown = client.post(f"/api/approvals/{request['id']}/grant-preview", wish)
+            shown = api.post(f"/api/approvals/{request['id']}/grant-preview", wish)
             decision["grant"] = {"covers": shown["covers"], **wish}
             if not as_json:
                 field("The grant", shown["covers"])
             elif preview:
                 print_json(shown)
         if not preview:
-            _report(client.decide(request, decision, revision), as_json)
+            _report(api.decide(request, decision, revision), as_json)
 
 
 def reject(
@@ -102,8 +102,8 @@ def reject(
     as_json: AsJson = False,
 ) -> None:
     """Reject a request."""
-    with Client() as client:
-        _report(client.decide(client.find(id), {"type": "reject", "message": reason}, revision), as_json)
+    with Api() as api:
+        _report(api.decide(api.find(id), {"type": "reject", "message": reason}, revision), as_json)
 
 
 def edit(
@@ -114,28 +114,28 @@ def edit(
 ) -> None:
     """Change arguments, and approve the changed call."""
     args = parse_pairs(changes)
-    with Client() as client:
-        request = _unedited(client.find(id), revision)
+    with Api() as api:
+        request = _unedited(api.find(id), revision)
         decision = {"type": "edit", "edited_action": {"name": request["name"], "args": args}}
-        _report(client.decide(request, decision, revision), as_json)
+        _report(api.decide(request, decision, revision), as_json)
 
 
 def respond(id: Id, text: str, revision: Revision = None, as_json: AsJson = False) -> None:
     """Answer a question, or give the model your words in place of a result."""
-    with Client() as client:
-        _report(client.decide(client.find(id), {"type": "respond", "message": text}, revision), as_json)
+    with Api() as api:
+        _report(api.decide(api.find(id), {"type": "respond", "message": text}, revision), as_json)
 
 
 def settle(id: Id, outcome: Literal["done", "not_done"], as_json: AsJson = False) -> None:
     """Record whether a call with an unknown outcome happened. Nothing runs."""
-    with Client() as client:
-        _report(client.settle(client.find(id), outcome), as_json)
+    with Api() as api:
+        _report(api.settle(api.find(id), outcome), as_json)
 
 
 def cancel(id: Id, as_json: AsJson = False) -> None:
     """Withdraw a request whose call has not started. For its requester, or an admin."""
-    with Client() as client:
-        _report(client.post(f"/api/approvals/{client.find(id)['id']}/cancel", {}), as_json)
+    with Api() as api:
+        _report(api.post(f"/api/approvals/{api.find(id)['id']}/cancel", {}), as_json)
 
 
 def _unedited(request: Json, revision: int | None) -> Json:

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from signoff.cli import render
-from signoff.cli.client import Client, Json
+from signoff.cli.api import Api, Json
 from signoff.cli.terminal import ask, count, field, parse_pairs, say, warn
-from signoff.errors import Conflict, Forbidden, Invalid, NotFound
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 
 WAITING = ("pending", "unknown")
 _KEYS = {"respond": "s", "not_done": "x"}  # the other actions go by their first letter
@@ -21,34 +21,35 @@ class Quit(Exception):
 
 def review(tool: Annotated[str, typer.Option(help="Only this tool.")] = "") -> None:
     """Walk through the requests that you may decide, oldest first."""
-    with Client() as client:
-        ids = [r["id"] for r in client.requests(status=",".join(WAITING), tool=tool) if r["may_decide"]]
+    with Api() as api:
+        waiting = api.items("/api/approvals", status=",".join(WAITING), tool=tool)
+        ids = [request["id"] for request in waiting if request["may_decide"]]
         decided = 0
         with suppress(Quit):
             for position, request_id in enumerate(reversed(ids), start=1):
                 say(f"--- {position} of {len(ids)} ---", "dim")
-                decided += dialog(client, request_id)
+                decided += dialog(api, request_id)
     say(f"You decided {decided} of {count(len(ids), 'request')}." if ids else "Nothing waits for you.")
 
 
-def dialog(client: Client, request_id: str) -> bool:
+def dialog(api: Api, request_id: str) -> bool:
     """Show a request and take one decision on it, with its confirm step. Returns whether one was made."""
-    request = client.find(request_id)
+    request = api.find(request_id)
     render.detail(request)
     while request["status"] in WAITING:
         if (action := _choose(request)) == "next":
             break
         try:
-            decided = _act(client, request, action)
+            decided = _act(api, request, action)
         except (Forbidden, NotFound) as error:
             warn(str(error))
             break
-        except Invalid as error:
+        except (Invalid, TooLarge) as error:
             warn(str(error))
             continue
         except Conflict as error:
             warn(str(error))
-            shown, request = request, client.find(request_id)
+            shown, request = request, api.find(request_id)
             if request["status"] != "pending" or request["revision"] == shown["revision"]:
                 break
             render.detail(request)
@@ -78,18 +79,18 @@ def _choose(request: Json) -> str:
         warn(f"Type one of {', '.join(keys)}.")
 
 
-def _act(client: Client, request: Json, action: str) -> Json | None:
+def _act(api: Api, request: Json, action: str) -> Json | None:
     """Returns None if the person backs out."""
     match action:
         case "done" | "not_done":
-            return client.settle(request, action)
+            return api.settle(request, action)
         case "approve" | "confirm":
-            return client.decide(request, {"type": "approve"})
+            return api.decide(request, {"type": "approve"})
         case "reject":
-            return client.decide(request, {"type": "reject", "message": _line("Reason (optional): ")})
+            return api.decide(request, {"type": "reject", "message": _line("Reason (optional): ")})
         case "respond":
             text = _line("Your answer (empty to go back): ")
-            return client.decide(request, {"type": "respond", "message": text}) if text else None
+            return api.decide(request, {"type": "respond", "message": text}) if text else None
     try:
         changes = parse_pairs(shlex.split(_line("Changes, as key=value … (empty to go back): ")))
     except ValueError as error:
@@ -99,9 +100,7 @@ def _act(client: Client, request: Json, action: str) -> Json | None:
         field(f"+ {key}", value, "green")
     if not changes or _line("Approve with these changes? [y/N] ").lower() not in ("y", "yes"):
         return None
-    return client.decide(
-        request, {"type": "edit", "edited_action": {"name": request["name"], "args": changes}}
-    )
+    return api.decide(request, {"type": "edit", "edited_action": {"name": request["name"], "args": changes}})
 
 
 def _line(prompt: str) -> str:

@@ -1,6 +1,7 @@
-"""`signoff serve`: the LangGraph dev server, with this folder's graphs or else the packaged agent.
+"""The commands that serve: `signoff serve` over HTTP, and `signoff mcp` over stdio.
 
-With `--gateway-only`, Signoff's own app and no LangGraph server.
+`serve` runs the LangGraph dev server, with this folder's graphs or else the packaged agent. With
+`--gateway-only` it runs Signoff's own app and no LangGraph server.
 """
 
 import ipaddress
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from signoff.cli.api import Api
 from signoff.cli.project import CONFIG, Project
 from signoff.cli.terminal import field
 from signoff.errors import SetupError
@@ -101,7 +103,7 @@ def _serve_gateway(project: Project, host: str, port: int, url: str) -> None:
         settings = settings.model_copy(update={"public_url": url})
     entry.serve(signoff := Signoff(settings))  # before the tools are imported, so that they find it
     project.database(create=True)
-    _check_telling(signoff, project)
+    _check_notifiers(signoff, project)
     late = LateTools(signoff)
     project.when_down = late.expect
     late.join(project.tools, lambda tools: None)  # there is no model to offer them to
@@ -141,12 +143,12 @@ def _check_setup(project: Project) -> None:
 
     signoff = Signoff(project.settings)
     Ownership(project.database(create=True), alone=True).release()
-    _check_telling(signoff, project)
+    _check_notifiers(signoff, project)
     for tool in project.tools:
         gated(tool)
 
 
-def _check_telling(signoff: "Signoff", project: Project) -> None:
+def _check_notifiers(signoff: "Signoff", project: Project) -> None:
     from signoff.notify.routes import check_routes
     from signoff.slack.setup import check_slack
 
@@ -165,3 +167,15 @@ def _check_port(host: str, port: int) -> None:
         raise SetupError(
             f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
         ) from None
+
+
+def mcp() -> None:
+    """Offer the server's tools to an MCP client, over stdin and stdout."""
+    import asyncio
+
+    with Api() as api:
+        try:
+            from signoff.cli.mcp_bridge import Bridge
+        except ImportError as error:
+            raise SetupError(f"This needs the extra mcp: install signoff[mcp]. ({error})") from None
+        asyncio.run(Bridge(api).run())

@@ -3,8 +3,6 @@
 import asyncio
 import functools
 import inspect
-import json
-import re
 import threading
 import time
 import uuid
@@ -15,8 +13,9 @@ from typing import Any, TypedDict, TypeVar, Unpack, cast, overload
 import httpx
 
 from signoff.client.errors import Json
+from signoff.client.http import Message, asend, http_options, send
 from signoff.client.parameters import Parameters, facts_to_json, result_to_json
-from signoff.client.steps import Exchange, Message, Reply, Steps
+from signoff.client.steps import Exchange, Steps
 from signoff.errors import OutcomeUnknown, SetupError
 
 T = TypeVar("T")
@@ -44,18 +43,10 @@ class Client:
     """
 
     def __init__(self, url: str, token: str | None = None, *, patience: float = 300) -> None:
-        if not re.match(r"https?://[^/]", url):
-            raise SetupError("The client's url must be an address such as http://127.0.0.1:2024.")
-        if not re.fullmatch(r"[!-~]*", token := (token or "").strip()):
-            raise SetupError("The client's token holds a space or a character that no token has.")
-        signed = {"authorization": f"Bearer {token}"} if token else {}
         self._patience = patience
-        self._options: Json = {
-            "base_url": url,
-            "headers": {"content-type": "application/json", **signed},
-            "verify": httpx.create_ssl_context(),  # slow to make, so made once
-            "limits": httpx.Limits(keepalive_expiry=2),  # httpx's own 5 s would race the server's
-        }
+        self._options = http_options(
+            url, (token or "").strip(), url_name="The client's url", token_name="The client's token"
+        )
 
     @overload
     def gated(self, function: F, /, **options: Unpack[Options]) -> F: ...
@@ -161,7 +152,7 @@ class Client:
         def renew() -> None:
             while not ended.wait(lease / 4):
                 with httpx.Client(**self._options) as http:
-                    reply = _send(http, exchange.renewal(timeout=max(1, lease / 2)))
+                    reply = send(http, exchange.renewal(timeout=max(1, lease / 2)))
                 if isinstance(reply, httpx.Response) and reply.status_code == 409:
                     return  # it has lapsed. The result still counts when it comes
 
@@ -187,25 +178,6 @@ def _outcome_of(error: BaseException) -> tuple[str, str]:
     return "failed" if failed else "unknown", f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def _parts(message: Message) -> Json:
-    content = None if message.body is None else json.dumps(message.body)
-    return {"method": message.method, "url": message.path, "content": content, "timeout": message.timeout}
-
-
-def _send(http: httpx.Client, message: Message) -> Reply:
-    try:
-        return http.request(**_parts(message))
-    except httpx.RequestError as error:
-        return error
-
-
-async def _asend(http: httpx.AsyncClient, message: Message) -> Reply:
-    try:
-        return await http.request(**_parts(message))
-    except httpx.RequestError as error:
-        return error
-
-
 def _follow(http: httpx.Client, steps: Steps[T]) -> T:
     reply = None
     while True:
@@ -214,7 +186,7 @@ def _follow(http: httpx.Client, steps: Steps[T]) -> T:
         except StopIteration as end:
             return cast(T, end.value)
         if isinstance(step, Message):
-            reply = _send(http, step)
+            reply = send(http, step)
         else:
             time.sleep(step)
 
@@ -227,6 +199,6 @@ async def _afollow(http: httpx.AsyncClient, steps: Steps[T]) -> T:
         except StopIteration as end:
             return cast(T, end.value)
         if isinstance(step, Message):
-            reply = await _asend(http, step)
+            reply = await asend(http, step)
         else:
             await asyncio.sleep(step)

@@ -10,40 +10,19 @@ import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 
-from signoff import errors
 from signoff.client.errors import NOT_KEPT, CallError, Json, StillWaiting, ending_of
+from signoff.client.http import Message, Reply, body_of, refusal
 from signoff.errors import Conflict, Invalid, SignoffError, TooLarge, Unavailable
 
 logger = logging.getLogger("signoff.client")
 
-_WAIT = 30  # seconds of one long request, under the 60 at which proxies tend to cut it
-_REFUSALS: dict[int, type[SignoffError]] = {
-    kind.status: kind
-    for kind in (
-        errors.Unauthenticated,
-        errors.Forbidden,
-        errors.NotFound,
-        Conflict,
-        TooLarge,
-        Invalid,
-        errors.TooMany,
-    )
-}
-
-
-class Message(NamedTuple):
-    method: str
-    path: str
-    body: Json | None = None
-    timeout: float = _WAIT + 15
-
+_WAIT = 30  # seconds of one long request, under a message's timeout and the 60 at which proxies cut it
 
 T = TypeVar("T")
-Reply = httpx.Response | httpx.RequestError
 Steps = Generator[Message | float, Any, T]
 
 
@@ -133,13 +112,6 @@ class Exchange:
 
 
 def _read(reply: httpx.Response) -> Json:
-    try:
-        body = reply.json()
-    except ValueError:
-        body = None
-    if isinstance(body, dict) and reply.is_success and "status" in body:
+    if reply.is_success and "status" in (body := body_of(reply)):
         return body
-    kind = _REFUSALS.get(reply.status_code, SignoffError)
-    if isinstance(body, dict) and "code" in body and "detail" in body:
-        raise Invalid(body["detail"], body.get("fields")) if kind is Invalid else kind(body["detail"])
-    raise kind(f"The server does not answer as Signoff does (HTTP {reply.status_code}).")
+    raise refusal(reply, f"The server does not answer as Signoff does (HTTP {reply.status_code}).")

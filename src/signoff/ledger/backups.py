@@ -1,5 +1,6 @@
 """The backup file: a zip of the two SQLite databases as of one moment, and the dev server's own files."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -13,9 +14,15 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
+from sqlalchemy import delete, select, update
+from sqlalchemy.exc import DBAPIError
 
+from signoff.core.request import Clock
 from signoff.errors import Conflict, Invalid, SetupError, Unavailable
-from signoff.ledger.database import FORMAT, VERSION_TABLE
+from signoff.ledger import audit, erasure, scrubbing
+from signoff.ledger.audit import Event
+from signoff.ledger.database import FORMAT, VERSION_TABLE, Database
+from signoff.ledger.tables import accounts, slack_links
 
 LEDGER, CHECKPOINTS = "signoff.db", "checkpoints.db"
 SERVER_STATE = ".langgraph_api"  # thread rows, runs, assistants and the store. Each file is replaced whole
@@ -146,3 +153,56 @@ def _reading(backup: Path) -> Iterator[None]:
         ValueError,
     ) as error:
         raise damaged(backup, error) from None
+
+
+@contextmanager
+def reading_ledger(backup: Path) -> Iterator[None]:
+    """Around the first use of an unpacked ledger, where an error of the database means a damaged backup."""
+    try:
+        yield
+    except DBAPIError as error:
+        raise damaged(backup, error.orig) from None
+
+
+def carry_over(replaced: Path, db: Database, manifest: Manifest, clock: Clock) -> int | None:
+    """Repeat in the restored `db` each revocation and erasure that the `replaced` ledger has seen since.
+
+    Returns how many calls started after the backup, or None if `replaced` does not continue it.
+    """
+    if not (replaced.exists() and manifest.events):
+        return None
+    try:
+        with closing(sqlite3.connect(f"{replaced.as_uri()}?mode=ro", uri=True)) as later:
+            found = later.execute(
+                "SELECT hash FROM signoff_audit WHERE seq = ?", [manifest.events]
+            ).fetchone()
+            rows = later.execute("SELECT name, token_hash, roles FROM signoff_accounts").fetchall()
+            linked = later.execute("SELECT account, workspace, member FROM signoff_slack_links").fetchall()
+            erased = later.execute("SELECT id FROM signoff_requests WHERE erased_at IS NOT NULL").fetchall()
+            since = "SELECT count(DISTINCT request_id) FROM signoff_audit WHERE seq > ? AND event = 'running'"
+            started: int = later.execute(since, [manifest.events]).fetchone()[0]
+    except sqlite3.Error:
+        return None
+    if found != (manifest.head,):
+        return None
+    present = {name: {"token_hash": token, "roles": json.loads(roles)} for name, token, roles in rows}
+    with db.write() as connection:
+        for old in connection.execute(select(accounts)).all():
+            this, now = accounts.c.name == old.name, present.get(old.name)
+            if now != {"token_hash": old.token_hash, "roles": old.roles}:
+                connection.execute(
+                    update(accounts).where(this).values(now) if now else delete(accounts).where(this)
+                )
+                data = {"name": old.name, **({"roles": now["roles"]} if now else {})}
+                event = Event("account_carried_over" if now else "account_removed", "operator", data)
+                audit.append(connection, None, event, at=clock())
+        links = select(slack_links.c.account, slack_links.c.workspace, slack_links.c.member)
+        for name, workspace, member in {tuple(row) for row in connection.execute(links)} - {*linked}:
+            connection.execute(delete(slack_links).filter_by(workspace=workspace, member=member))
+            event = Event(
+                "slack_unlinked", "operator", {"name": name, "workspace": workspace, "member": member}
+            )
+            audit.append(connection, None, event, at=clock())
+    if erasure.erase(db, [id for (id,) in erased], "operator", "restore", clock):
+        scrubbing.scrub(scrubbing.files(db)[0], vacuum=True)
+    return started

@@ -46,6 +46,11 @@ class Database:
         with self._connection() as connection:
             return inspect(connection).has_table(VERSION_TABLE)
 
+    def ping(self) -> None:
+        """Raises `Unavailable` if the database does not answer."""
+        with self.read() as connection:
+            connection.exec_driver_sql("SELECT 1")
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -114,7 +119,12 @@ def location_of(settings: Settings) -> str | Path:
 
 
 def open_database(settings: Settings) -> Database:
-    return Database(location_of(settings)).open()
+    try:
+        return Database(location_of(settings)).open()
+    except exc.DBAPIError as error:
+        cause = str(error.orig).partition("\n")[0]
+        name = "at SIGNOFF_DATABASE_URL" if settings.database_url else location_of(settings)
+        raise SetupError(f"The database {name} cannot be used: {cause}") from None
 
 
 def make_folder(folder: Path) -> None:

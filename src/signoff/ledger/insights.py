@@ -1,4 +1,4 @@
-"""The report on a range of days: what was called, what came of it, and what it cost people."""
+"""Figures over the whole ledger: the report on a range of days, and the totals for monitoring."""
 
 import json
 import math
@@ -8,17 +8,17 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import Any, get_args
 
 from sqlalchemy import func, select
 
-from signoff.core.request import DECISIONS
+from signoff.core.request import DECISIONS, Request, Status
 from signoff.errors import Invalid
 from signoff.ledger.database import Database
 from signoff.ledger.summaries import Outcome
-from signoff.ledger.tables import summaries
+from signoff.ledger.tables import requests, summaries
 
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 ALWAYS = 20  # approvals, with no refusal, before a rule counts as always approved
@@ -186,3 +186,33 @@ def _rules(kinds: Sequence[Any]) -> list[RuleRow]:
         for key, n in rules.items()
     )
     return sorted(rows, key=lambda one: (not one.always_approved, -one.approved, one.tool, one.rule))
+
+
+def by_status(db: Database) -> dict[str, int]:
+    with db.read() as connection:
+        rows = connection.execute(select(requests.c.status, func.count()).group_by(requests.c.status))
+        return dict.fromkeys(get_args(Status), 0) | {row[0]: row[1] for row in rows}
+
+
+def oldest_pending(db: Database, at: datetime) -> float:
+    """Its age in seconds, or 0."""
+    query = select(requests.c.body).where(requests.c.status == "pending").order_by(requests.c.seq).limit(1)
+    with db.read() as connection:
+        body = connection.scalar(query)
+    return (at - Request.model_validate_json(body).created_at).total_seconds() if body else 0.0
+
+
+def decision_times(db: Database, bounds: Sequence[float]) -> tuple[float, list[float]]:
+    """The sum of the waits for a decision, and how many lie within each bound, then in all."""
+    waited = requests.c.waited
+    within = [func.count(waited).filter(waited <= bound) for bound in bounds]
+    with db.read() as connection:
+        total, *counts = connection.execute(select(func.sum(waited), *within, func.count(waited))).one()
+    return float(total or 0), counts
+
+
+def running_long(db: Database) -> int:
+    """How many calls their workers have reported as slow."""
+    query = select(requests.c.body).where(requests.c.status == "running")
+    with db.read() as connection:
+        return sum(Request.model_validate_json(body).execution.slow for body in connection.scalars(query))

@@ -13,8 +13,7 @@ from signoff.server import aegra, lifespan
 from signoff.server.deletions import Deletions
 from signoff.server.guard import Guard
 from signoff.server.runtime import Server
-from signoff.web.app import static_files
-from signoff.web.front import Front
+from signoff.web.app import Front, static_files
 
 App = TypeVar("App", bound=Starlette)
 

@@ -32,7 +32,7 @@ class Guard:
             answer = JSONResponse({"detail": "This route is closed."}, 404)
         elif guards_all:
             try:
-                receive = await access.admit(self._signoff, connection, receive)
+                receive = await access.check_request(self._signoff, connection, receive)
             except SignoffError as error:
                 answer = refusal(connection, error)
         if answer and scope["type"] == "websocket":

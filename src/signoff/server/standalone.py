@@ -13,7 +13,7 @@ from signoff.ledger.ownership import Ownership
 from signoff.server import lifespan
 from signoff.server.guard import Guard
 from signoff.server.upkeep import Upkeep
-from signoff.web.front import Front
+from signoff.web.app import Front
 
 
 def standalone(signoff: Signoff, tools: Sequence[BaseTool], address: str) -> FastAPI:

@@ -89,14 +89,16 @@ class LateTools:
 
     def _try(self, down: _Down) -> None:
         try:
-            self._admit(down.connection.name, down.connection.tools(start_up_wait(self._signoff.settings)))
+            self._add_tools(
+                down.connection.name, down.connection.tools(start_up_wait(self._signoff.settings))
+            )
         except SignoffError as error:
             down.problem, now = str(error), time.monotonic()
             down.rests_until = now + _REST if now - down.tried_at > _PATIENCE / 5 else now
         finally:
             down.attempt = None
 
-    def _admit(self, server: str, tools: list[BaseTool]) -> None:
+    def _add_tools(self, server: str, tools: list[BaseTool]) -> None:
         with self._lock:
             taken = {*self._arrived, *(tool.name for tool in self._others)}
             if clashes := [tool.name for tool in tools if tool.name in taken]:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from sqlalchemy import text
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive
 
@@ -26,7 +25,7 @@ PAGES = ("/inbox", "/chat")
 SLACK = "/api/slack"  # its signature is its credential
 _PUBLIC = ("/ok", "/api/health", "/signin", "/signin/sso", "/signin/callback", SLACK)
 _OWN_CREDENTIALS = ("/signout", "/inbox/token")  # all that an auditor may post to
-_CALLER = "signoff.caller"  # in the ASGI scope, once a request has been admitted
+_CALLER = "signoff.caller"  # in the ASGI scope, once a request has passed `check_request`
 
 
 @dataclass(frozen=True)
@@ -35,8 +34,8 @@ class Caller:
     user: Any = None  # as a project's own `authenticate` returned it
     permissions: tuple[str, ...] = ()
     by_cookie: bool = False
-    skips_handlers: bool = False  # as the waker does, and Signoff's own look-ups
-    thread_filter: Any = None  # then an auth filter, which limits the threads that it sees
+    skips_handlers: bool = False  # the project's auth handlers are not asked: for the waker and our look-ups
+    thread_filter: Any = None  # with `skips_handlers`, an auth filter that limits the threads it sees
 
 
 # Set around a call that this process makes to its own server, so that no credential exists to be stolen.
@@ -48,14 +47,17 @@ def caller_of(connection: HTTPConnection) -> Caller | None:
     return caller
 
 
-async def admit(signoff: Signoff, connection: HTTPConnection, receive: Receive) -> Receive:
-    """Refuse a request, or note who is calling. Returns what its body is read from."""
+async def check_request(signoff: Signoff, connection: HTTPConnection, receive: Receive) -> Receive:
+    """Check the origin, the credentials, CSRF and the size, and note who is calling.
+
+    It reads the body, so it returns the `receive` to read that from again.
+    """
     if _CALLER in connection.scope:
         return receive
     if signoff.server and not signoff.serving.is_set():
         raise Unavailable("Signoff's routes answer only on a LangGraph server, where the login is known.")
     path, headers, method = connection.scope["path"], connection.headers, connection.scope.get("method")
-    _check_source(signoff, connection)
+    _check_origin(signoff, connection)
     preflight = method == "OPTIONS" and "origin" in headers and "access-control-request-method" in headers
     caller = None
     if not (preflight or path in _PUBLIC or path.startswith("/static/")):
@@ -77,7 +79,7 @@ async def admit(signoff: Signoff, connection: HTTPConnection, receive: Receive) 
         if method not in ("GET", "HEAD") and path not in _OWN_CREDENTIALS:
             check_may_act(caller.person)
     connection.scope[_CALLER] = caller
-    return await _bounded(connection, receive) if connection.scope["type"] == "http" else receive
+    return await _read_body(connection, receive) if connection.scope["type"] == "http" else receive
 
 
 async def identify(signoff: Signoff, connection: HTTPConnection, cookie: str | None = None) -> Caller:
@@ -96,8 +98,7 @@ def bearer(authorization: str | None) -> str:
 def account_holder(signoff: Signoff, authorization: str | None, cookie: str | None = None) -> Caller:
     """Looks in the database each time, so a removal holds at once and an outage gives 503."""
     if signoff.settings.auth == "local":
-        with signoff.db.read() as connection:
-            connection.execute(text("SELECT 1"))
+        signoff.db.ping()
         return Caller(LOCAL)
     if (token := bearer(authorization)) and (person := signoff.accounts.by_token(token)):
         return Caller(person)
@@ -111,7 +112,7 @@ def account_holder(signoff: Signoff, authorization: str | None, cookie: str | No
     raise Unauthenticated("Sign in, or send the header Authorization: Bearer <token>.")
 
 
-def _check_source(signoff: Signoff, connection: HTTPConnection) -> None:
+def _check_origin(signoff: Signoff, connection: HTTPConnection) -> None:
     headers = connection.headers
     if signoff.people.login == "local":
         client = connection.client.host if connection.client else ""
@@ -148,7 +149,7 @@ def _origin_allowed(origin: str, host: str, settings: Settings) -> bool:
     return origin.lower() in own | listed | STUDIO_ORIGINS
 
 
-async def _bounded(connection: HTTPConnection, receive: Receive) -> Receive:
+async def _read_body(connection: HTTPConnection, receive: Receive) -> Receive:
     """Read the body up to the limit, and hand it on."""
     too_large = TooLarge("The request's body is larger than 2 MB.")
     if int(connection.headers.get("content-length", 0)) > MAX_BODY:

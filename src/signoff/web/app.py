@@ -1,16 +1,20 @@
 """Adds Signoff's routes and pages to an app."""
 
+import asyncio
 import mimetypes
 
 from fastapi import APIRouter, FastAPI
 from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from signoff.deployment import Signoff
 from signoff.web import (
+    access,
     bounds,
-    bounds_page,
     bulk,
     chat,
     chat_page,
@@ -19,21 +23,18 @@ from signoff.web import (
     inbox,
     insights,
     routes,
-    sign_on,
     signin,
-    trail,
 )
-from signoff.web.rendering import HERE
+from signoff.web.language import N_
+from signoff.web.rendering import HERE, error_page, render, wants_page
 
 _ROUTERS = (
     routes.router,
     bounds.router,
-    bounds_page.router,
+    bounds.pages,
     bulk.router,
     granting.router,
     insights.router,  # before the inbox, whose /inbox/{id} would take its page
-    sign_on.router,
-    trail.router,
     health.router,
     chat.router,
     chat_page.router,
@@ -58,3 +59,44 @@ def add_routes(app: Starlette, signoff: Signoff, *more: APIRouter) -> None:
             own = (route for route in router.routes if isinstance(route, Route))
             app.router.routes.extend(Route(route.path, ours, methods=route.methods) for route in own)
     app.router.routes.insert(0, static_files("/static/signoff"))  # first, or the app's own /static hides it
+
+
+class Front:
+    """Gives a browser a page at `/` and at a wrong address. Programs still get JSON.
+
+    It is middleware because the LangGraph server has its own `/`, and its own answer to a wrong address.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not wants_page(request := Request(scope)):
+            await self._app(scope, receive, send)
+            return
+        path = scope["path"]
+        answer: Response | None
+        if path == "/":
+            answer = await asyncio.to_thread(render, request, "home.html", me=None)
+        elif path.endswith("/") and path.startswith((*access.PAGES, "/signin")):
+            answer = RedirectResponse(request.url.replace(scheme="", netloc="", path=path.rstrip("/")))
+        else:
+            answer = await self._pass_on(request, receive, send)
+        if answer:
+            await answer(scope, receive, send)
+
+    async def _pass_on(self, request: Request, receive: Receive, send: Send) -> Response | None:
+        """Returns a page, if the app had only an error in JSON to give."""
+        status = 0
+
+        async def hold_back_errors(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start" and message["status"] in (401, 404, 405):
+                is_page = b"html" in dict(message["headers"]).get(b"content-type", b"")
+                status = 0 if is_page else message["status"]
+            if not status:
+                await send(message)
+
+        await self._app(request.scope, receive, hold_back_errors)
+        nowhere = N_("There is no page at this address.")
+        return await asyncio.to_thread(error_page, request, status, nowhere) if status else None

@@ -1,4 +1,4 @@
-"""The routes for what runs unasked, and for stopping it: budgets, grants, freezes and the policy."""
+"""The routes and pages for what runs unasked, and for stopping it: budgets, grants, freezes, the policy."""
 
 import json
 from collections.abc import Iterator
@@ -6,7 +6,8 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any
 
-from fastapi import Body, Query
+from fastapi import Body, Query, Request
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
@@ -15,15 +16,21 @@ from signoff.core.limits import check_showable
 from signoff.core.request import Args, Charge, Effect, Person, digest
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Invalid, NotFound, SetupError
-from signoff.ledger import budgets, freezes
+from signoff.ledger import budgets, freezes, listing
 from signoff.ledger.freezes import Freeze
 from signoff.policy.files import Tidy
 from signoff.policy.rules import load_policy
+from signoff.web import cards
+from signoff.web.language import N_
+from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(prefix="/api", tags=["Signoff"])
+pages = new_router(prefix="/inbox", include_in_schema=False)
 
 _LISTED = 100  # pots of one budget, and ended grants
+PAGE = 50  # requests that ran under one grant or budget
+Id = Annotated[str, Query(pattern=r"^[0-9a-f]{0,32}$")]
 
 
 class GrantView(BaseModel):
@@ -85,12 +92,12 @@ class PolicyView(BaseModel):
     text: str
 
 
-def decides(signoff: Signoff, me: Person) -> bool:
+def _decides(signoff: Signoff, me: Person) -> bool:
     return me.holds("admin", *signoff.policy.deciding_roles)
 
 
-def oversees(signoff: Signoff, me: Person) -> bool:
-    return me.sees_all or decides(signoff, me)
+def _oversees(signoff: Signoff, me: Person) -> bool:
+    return me.sees_all or _decides(signoff, me)
 
 
 def grants_of(signoff: Signoff, me: Person, *, ended: bool) -> list[Grant]:
@@ -117,12 +124,12 @@ def pot_id(charge: Charge) -> str:
 
 
 def _check_decides(signoff: Signoff, me: Person) -> None:
-    if not decides(signoff, me):
+    if not _decides(signoff, me):
         raise Forbidden("This needs the role admin, or one that decides requests.")
 
 
 def _check_oversees(signoff: Signoff, me: Person) -> None:
-    if not oversees(signoff, me):
+    if not _oversees(signoff, me):
         raise Forbidden("This needs the role admin or auditor, or one that decides requests.")
 
 
@@ -227,3 +234,56 @@ def reload_policy(signoff: Deployment, me: Me) -> PolicyView:
     except SetupError as error:
         raise Invalid(str(error)) from None
     return get_policy(signoff, me)
+
+
+@pages.get("/freezes")
+def banners(request: Request, signoff: Deployment, me: Me) -> HTMLResponse:
+    return render(request, "freezes.html", me=me)
+
+
+@pages.get("/bounds")
+def page(request: Request, signoff: Deployment, me: Me) -> HTMLResponse:
+    decides, oversees = _decides(signoff, me), _oversees(signoff, me)
+    parts: Args = {
+        "frozen": list_freezes(signoff, me).items,
+        "grants": grants_of(signoff, me, ended=True),
+        "budgets": list_budgets(signoff, me).items if oversees else None,
+        "policy": get_policy(signoff, me) if oversees else None,
+    }
+    values = {"versions": {name: digest(part) for name, part in parts.items()}, "decides": decides}
+    tools = sorted(listing.tool_names(signoff.db)) if decides else []
+    return render(request, "bounds.html", me=me, admin=me.holds("admin"), tools=tools, **values, **parts)
+
+
+@pages.get("/ran")
+def ran(
+    request: Request,
+    signoff: Deployment,
+    me: Me,
+    grant: Id = "",
+    pot: Id = "",
+    before: Annotated[int, Query(ge=1, lt=2**63)] = 2**63 - 1,
+) -> HTMLResponse:
+    given = charge = None
+    with signoff.db.read() as connection:
+        if grant:
+            given = signoff.grants.get(connection, grant, me)
+            found = signoff.grants.covered(connection, grant, before, PAGE + 1)
+        else:
+            known = pots_in_use(signoff, connection) if _oversees(signoff, me) else ()
+            charge = next((c for *_, charges in known for c in charges if pot_id(c) == pot), None)
+            if charge is None:
+                raise NotFound(N_("This budget has changed, or it is not yours to see."))
+            found = budgets.spenders(connection, charge, signoff.clock(), before, PAGE + 1)
+    ids = [id for _, id in found[:PAGE]]
+    shown = cards.visible(signoff, ids, me)
+    return render(
+        request,
+        "ran.html",
+        me=me,
+        grant=given,
+        charge=charge and charge.but(key=budgets.shown_key(charge)),
+        requests=shown,
+        unseen=len(ids) - len(shown),
+        older=f"?grant={grant}&pot={pot}&before={found[PAGE - 1][0]}" if len(found) > PAGE else None,
+    )

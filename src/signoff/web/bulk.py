@@ -1,4 +1,7 @@
-"""Deciding all that match a filter. The reviewer sees them first, and the decision names what was shown."""
+"""Deciding many requests at once: all that match a filter, or the rows that were ticked in the inbox.
+
+Either way the reviewer reads them first, and the decision names each one with the revision that was shown.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -8,22 +11,23 @@ from fastapi import Request as Http
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
-from signoff.core import likeness
+from signoff.core import likeness, review
 from signoff.core.limits import check_limits
-from signoff.core.request import Person, Request, Status
+from signoff.core.request import Args, Decision, Person, Request, Status
 from signoff.deployment import Signoff
 from signoff.errors import Code, Conflict, Forbidden, Invalid, NotFound
 from signoff.ledger.ledger import Answer
-from signoff.web import cards
+from signoff.web import cards, language, wording
+from signoff.web.filters import Filter
+from signoff.web.language import N_
 from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
-from signoff.web.searching import Filter
 
 router = new_router(tags=["Signoff"])
 
 MAX_REQUESTS = 200
-_MAX_PAGES = 10  # of the queue, that are read to find them
-_MAX_BYTES = 4 * 1024 * 1024  # of calls and prompts: more could not be read
+_MAX_PAGES = 10  # of the queue that are read in search of those
+_MAX_BYTES = 4 * 1024 * 1024  # of calls and prompts, since nobody could read more
 
 RequestId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
@@ -47,12 +51,28 @@ class Batch(BaseModel):
     shown: Shown = Field(description="Send this back with the decision")
 
 
-class BulkDecision(BaseModel):
+class _SameForAll(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: Literal["approve", "reject"]
+    message: str | None = None
+
+    def answer(self, signoff: Signoff, me: Person, request: Request, revision: int) -> Answer:
+        """This decision as the answer to one of the requests, if it may be decided along with others."""
+        fresh = signoff.ledger.refresh(request)
+        review.check_answerable(fresh, me, revision)  # first, so that the risk is that of what gets decided
+        if cards.must_be_decided_alone(fresh):
+            raise Invalid(N_("This one must be decided on its own."))
+        return Answer(request.id, {"type": self.type, "message": self.message}, revision, fresh)
+
+
+class BulkDecision(_SameForAll):
     message: str | None = Field(default=None, max_length=10_000)
     shown: Shown
+
+
+class TickedDecision(_SameForAll):
+    revisions: dict[str, StrictInt] = Field(min_length=1, max_length=cards.MAX_SHOWN)
 
 
 class Decided(BaseModel):
@@ -90,7 +110,7 @@ def batch(signoff: Deployment, me: Me, choice: Chosen) -> Batch:
 
     def fits(request: Request) -> bool:
         in_group = choice.group in ("", likeness.group_key(request))
-        return in_group and request.status == "pending" and not cards.needs_its_own_look(request)
+        return in_group and request.status == "pending" and not cards.must_be_decided_alone(request)
 
     for request in filter(fits, map(signoff.ledger.refresh, filter(fits, waiting()))):
         found.append(request)
@@ -114,17 +134,38 @@ def decide_batch(signoff: Deployment, me: Me, choice: Chosen, decision: BulkDeci
     arrived = choice.read(signoff, me, "mine", limit=1, since=shown.as_of, shown=list(shown.revisions)).new
     for id, revision in reversed(shown.revisions.items()):  # the oldest first
         try:
-            decided.append(Decided(id=id, status=_decide(signoff, me, id, revision, decision).status))
+            answer = decision.answer(signoff, me, signoff.ledger.get(id, me), revision)
+            decided.append(Decided(id=id, status=signoff.ledger.decide(me, [answer], "bulk")[0].status))
         except (Conflict, Forbidden, Invalid, NotFound) as error:
             left.append(Left(id=id, code=error.code, detail=str(error)))
     return Report(decided=decided, left=left, arrived=arrived)
 
 
-def _decide(signoff: Signoff, me: Person, id: str, revision: int, decision: BulkDecision) -> Request:
-    fresh = signoff.ledger.refresh(signoff.ledger.get(id, me))
-    cards.check_fit_for_several(fresh, me, revision)
-    answer = Answer(id, {"type": decision.type, "message": decision.message}, revision, fresh)
-    return signoff.ledger.decide(me, [answer], "bulk")[0]
+@router.post("/inbox/several", include_in_schema=False)
+def decide_ticked(http: Http, signoff: Deployment, me: Me, decision: TickedDecision) -> Args:
+    """All or none. A refusal names the request that it is about."""
+
+    def answers() -> Iterator[Answer]:
+        for id, revision in decision.revisions.items():
+            request = signoff.ledger.get(id, me)
+            try:
+                answer = decision.answer(signoff, me, request, revision)
+                trial = Decision(type=decision.type)  # the ledger's own refusal would not say which it meant
+                review.decide(answer.fresh or request, me, trial, signoff.clock(), "inbox")
+            except (Conflict, Forbidden, Invalid) as error:
+                with language.speaking(http):
+                    named = {"what": request.call.description[:100], "id": id[:8]}
+                    why = wording.plain(str(error))
+                    said = language.gettext("Nothing was decided. “{what}” ({id}): {why}", **named, why=why)
+                raise type(error)(said) from None
+            yield answer
+
+    checked = list(answers())
+    try:
+        return {"decided": len(signoff.ledger.decide(me, checked, "inbox"))}
+    except Conflict:
+        list(answers())  # someone decided one of them meanwhile, and this finds which
+        raise
 
 
 @router.get("/inbox/bulk", include_in_schema=False)

@@ -1,21 +1,20 @@
 """A request as the pages draw it: a row in the queue, or a card in the inbox and the chat."""
 
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from fastapi import Query
 
 from signoff.core import review, views
 from signoff.core.grants import Grant
-from signoff.core.request import Args, Person, Request, Verdict, digest
+from signoff.core.request import Args, Person, Request, Verdict, digest, same
 from signoff.core.views import People
 from signoff.core.withdrawal import may_withdraw
 from signoff.deployment import Signoff
-from signoff.errors import Invalid
 from signoff.ledger import listing
 from signoff.ledger.audit import AuditEvent
-from signoff.web import forms, granting, story
-from signoff.web.language import N_
+from signoff.web import forms, granting
 
 MAX_SHOWN = 100
 # A page redraws a request when one of these changes.
@@ -29,16 +28,10 @@ def visible(signoff: Signoff, ids: Iterable[str], me: Person) -> list[Request]:
     return [request for request in found if request and review.may_see(request, me)]
 
 
-def needs_its_own_look(request: Request) -> bool:
-    """Whether a request is kept out of a decision on several at once."""
+def must_be_decided_alone(request: Request) -> bool:
+    """Whether a request is too serious or too unusual for a bulk decision."""
     grave = any(verdict.confirm or verdict.irreversible for verdict in request.review.verdicts)
     return grave or request.risk == "high" or request.is_question or request.execution.in_doubt
-
-
-def check_fit_for_several(request: Request, me: Person, revision: int) -> None:
-    review.check_answerable(request, me, revision)  # first, so that the risk is that of what gets decided
-    if needs_its_own_look(request):
-        raise Invalid(N_("This one must be decided on its own."))
 
 
 def row(request: Request, me: Person, people: People) -> Args:
@@ -52,7 +45,7 @@ def row(request: Request, me: Person, people: People) -> Args:
         "voted": me.name in view["approvers"],
         "for_me": for_me,
         "my_turn": my_turn,
-        "in_bulk": my_turn and not needs_its_own_look(request),
+        "in_bulk": my_turn and not must_be_decided_alone(request),
         "roles_missing": review.roles_missing(request),
         "own": me.name == request.requester,
     }
@@ -96,7 +89,7 @@ def card(signoff: Signoff, request: Request, me: Person, people: People) -> Args
         "grant": _grant(signoff, events, me),
         "may_withdraw": may_withdraw(request, me),
         "quorums": quorums(request),
-        "revisions": [] if request.erased else story.revisions(events),
+        "revisions": [] if request.erased else revisions(events),
         "events": events,
         "more_events": more_events,
         "has_conversation": shown["own"] and request.origin.wake is not None,
@@ -107,3 +100,49 @@ def of(signoff: Signoff, ids: Iterable[str], me: Person) -> list[Args]:
     """The cards of those requests that the person may see."""
     people = signoff.people.everyone()
     return [card(signoff, request, me, people) for request in visible(signoff, ids, me)]
+
+
+Difference = tuple[list[str], Any, Any]  # the path to a value, and the value before and after
+
+
+@dataclass(frozen=True)
+class Revision:
+    editor: str | None  # None if it changed by itself
+    at: str
+    args: list[Difference]
+    facts: list[Difference]
+    dropped: list[str]  # whose approvals stopped counting
+
+
+def revisions(events: Sequence[AuditEvent]) -> list[Revision]:
+    """How the call and its facts changed. Each is compared with the last, so an undone edit shows too."""
+    found = []
+    args: Args = {}
+    facts: Args = {}
+    for event in events:
+        data, edited = event["data"], event["event"] == "decided" and event["data"]["type"] == "edit"
+        if not (edited or event["event"] in ("opened", "changed")):
+            continue
+        now: tuple[Args, Args] = (data.get("args", args), data.get("facts", facts))
+        if event["event"] != "opened":
+            moved = [list(differences(*pair)) for pair in zip((args, facts), now, strict=True)]
+            editor = event["actor"] if edited else None
+            found.append(Revision(editor, event["at"], moved[0], moved[1], data.get("dropped", [])))
+        args, facts = now
+    return found
+
+
+def differences(old: Any, new: Any, path: Sequence[str] = ()) -> Iterator[Difference]:
+    if same(old, new):
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in {**old, **new}:
+            if (key in old) != (key in new):
+                yield [*path, key], old.get(key), new.get(key)
+            else:
+                yield from differences(old[key], new[key], [*path, key])
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for number, pair in enumerate(zip(old, new, strict=True), start=1):
+            yield from differences(pair[0], pair[1], [*path, str(number)])
+    else:
+        yield list(path), old, new

@@ -15,8 +15,7 @@ from signoff.core.messages import text_of, title_of
 from signoff.core.request import Args, digest
 from signoff.errors import Conflict, Invalid, NotFound
 from signoff.web import cards, transcript
-from signoff.web.conversation import Conversation, Snapshot, server_of
-from signoff.web.conversation_list import conversations
+from signoff.web.conversation import Conversation, Snapshot, conversations, server_of
 from signoff.web.rendering import render
 from signoff.web.routing import Calling, Deployment, new_router
 

@@ -1,4 +1,4 @@
-"""One person's thread, as the chat routes and the chat page see it."""
+"""One person's conversations, as the chat routes and the chat page see them."""
 
 import asyncio
 import time
@@ -23,7 +23,8 @@ from signoff.web.access import Caller
 if TYPE_CHECKING:
     from signoff.server.runtime import Server
 
-PATIENCE = 120  # seconds that a route waits for a run, before it says that the run is still going
+MAX_WAIT = 120  # seconds that a route waits for a run, before it says that the run is still going
+_BATCH = 200  # threads that one search of the server returns
 _NAMES = UUID("6f1d3c1e-5b0a-4c57-9d0e-7a3f5e2b8c41")
 _NOT_YOURS = "There is no such conversation, or it is not yours."
 _BUSY = "The agent is still working in this conversation."
@@ -180,7 +181,7 @@ class Conversation:
         return known
 
     async def at_rest(self) -> Snapshot:
-        deadline, pause = time.monotonic() + PATIENCE, 0.05
+        deadline, pause = time.monotonic() + MAX_WAIT, 0.05
         while (snapshot := await self.look()).running and time.monotonic() < deadline:
             await asyncio.sleep(pause := min(pause * 1.3, 0.5))
         return snapshot
@@ -210,3 +211,46 @@ class Conversation:
         calls = [call["id"] for message in messages for call in message.get("tool_calls") or ()]
         place = {call_id: position for position, call_id in enumerate(calls)}
         return sorted(pauses, key=lambda p: place.get(p.request.origin.call_id, 0) if p.request else 0)
+
+
+@dataclass(frozen=True)
+class Listed:
+    id: str
+    title: str
+    updated_at: str
+    waits: bool
+    running: bool
+
+
+async def conversations(signoff: Signoff, caller: Caller, words: str, limit: int) -> list[Listed]:
+    """Those whose title holds every one of `words`, the latest first."""
+    api, wanted = server_of(signoff).api(caller), words.casefold().split()
+    # Signoff's own login lets an admin search every thread. A project's handlers decide for themselves.
+    owner = None if signoff.people.login == "project" else {"owner": caller.person.name}
+    found: dict[str, Listed] = {}
+    offset, batch = 0, _BATCH if wanted else min(limit, _BATCH)
+    while len(found) < limit:
+        rows = await api.latest_threads(owner, offset, batch)
+        ids = [row["thread_id"] for row in rows]
+        known = await asyncio.to_thread(prompts.secrets_by_conversation, signoff.db, ids)
+        for listed in (_listed(row, known[row["thread_id"]]) for row in rows):
+            if all(word in listed.title.casefold() for word in wanted):
+                found.setdefault(listed.id, listed)
+        if len(rows) < batch:
+            break
+        offset += batch
+    return list(found.values())[:limit]
+
+
+def _listed(row: Args, secrets: list[str]) -> Listed:
+    # Aegra's rows hold no messages, but it names a thread after the first one.
+    named = {"type": "human", "content": str((row.get("metadata") or {}).get("thread_name") or "")}
+    messages = [*(row.get("extracted") or {}).values(), named]
+    return Listed(
+        id=row["thread_id"],
+        title=title_of(without_secrets(m, secrets) for m in messages if isinstance(m, dict)),
+        updated_at=row["updated_at"],
+        # The dev server also calls a stopped run's thread interrupted, and then lists no interrupt.
+        waits=row["status"] == "interrupted" and ("interrupts" not in row or bool(row["interrupts"])),
+        running=row["status"] == "busy",
+    )

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from signoff.core.request import OPEN
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
-from signoff.ledger import ownership, totals
+from signoff.ledger import insights, ownership
 from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(prefix="/api", tags=["Signoff"])
@@ -40,7 +40,7 @@ def health(signoff: Deployment) -> Health:
     if signoff.server and time.monotonic() - signoff.server.heartbeat > _STALLED:
         raise Unavailable("The waker has stalled, so decisions are not being carried out.")
     ownership.prove_writable(signoff.db)
-    slow = totals.running_long(signoff.db)
+    slow = insights.running_long(signoff.db)
     return Health(status="ok", long_running=slow) if slow else Health(status="ok")
 
 
@@ -59,7 +59,7 @@ class _LedgerCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         db = self._signoff.db
-        counts = totals.by_status(db)
+        counts = insights.by_status(db)
         yield GaugeMetricFamily(
             "signoff_pending_requests", "Requests that wait for a decision", counts["pending"]
         )
@@ -69,13 +69,13 @@ class _LedgerCollector(Collector):
         yield GaugeMetricFamily(
             "signoff_oldest_pending_seconds",
             "Age of the oldest",
-            totals.oldest_pending(db, self._signoff.clock()),
+            insights.oldest_pending(db, self._signoff.clock()),
         )
         yield GaugeMetricFamily(
             "signoff_waker_lag_seconds", "The most overdue wake-up", self._signoff.wakeups.lag()
         )
         yield GaugeMetricFamily("signoff_running_calls", "Calls that are running", counts["running"])
-        yield GaugeMetricFamily("signoff_long_running_calls", "Of those, the slow", totals.running_long(db))
+        yield GaugeMetricFamily("signoff_long_running_calls", "Of those, the slow", insights.running_long(db))
 
         standings = self._signoff.webhooks.standings()
         for name, what, part in _OF_A_RECEIVER if standings else ():
@@ -90,6 +90,6 @@ class _LedgerCollector(Collector):
                 outcomes.add_metric([status], count)
         yield outcomes
 
-        total, within = totals.decision_times(db, BUCKETS)
+        total, within = insights.decision_times(db, BUCKETS)
         buckets = list(zip([*map(str, BUCKETS), "+Inf"], within, strict=True))
         yield HistogramMetricFamily("signoff_decision_seconds", "Time to the last decision", buckets, total)

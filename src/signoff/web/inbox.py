@@ -1,4 +1,4 @@
-"""The inbox: its page, the fragments that keep it live, and the two steps that only it takes."""
+"""The inbox: its page, the fragments that keep it live, the preview of an edit, and the audit trail."""
 
 import json
 from typing import Annotated, Literal
@@ -11,18 +11,18 @@ from signoff.core import review
 from signoff.core.limits import check_limits
 from signoff.core.request import Args, Decision, Person
 from signoff.deployment import Signoff
-from signoff.errors import Conflict, Forbidden, Invalid
+from signoff.errors import Forbidden, Invalid
 from signoff.ledger import listing
-from signoff.ledger.ledger import Answer
-from signoff.web import cards, forms, language, story, wording
+from signoff.web import cards, forms
+from signoff.web.filters import Filter
 from signoff.web.language import N_
 from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
-from signoff.web.searching import Filter
 
 router = new_router(prefix="/inbox", tags=["Signoff pages"])
 
 PAGE = 25
+TRAIL_PAGE = 50
 
 
 class Filters(Filter):
@@ -38,12 +38,6 @@ class Refresh(Filters):
 class Edit(BaseModel):
     revision: StrictInt
     typed: dict[str, str]
-
-
-class Several(BaseModel):
-    type: Literal["approve", "reject"]
-    message: str | None = None
-    revisions: dict[str, StrictInt] = Field(min_length=1, max_length=cards.MAX_SHOWN)
 
 
 def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "", as_of: int | None = None) -> Args:
@@ -100,32 +94,18 @@ def some_cards(
     return render(request, "cards.html", cards=found, brief=brief)
 
 
-@router.post("/several", include_in_schema=False)
-def decide_several(request: Request, signoff: Deployment, me: Me, several: Several) -> Args:
-    """All or nothing, each at the revision that was on screen."""
-
-    def check_each() -> None:
-        for id, revision in several.revisions.items():
-            current = signoff.ledger.refresh(signoff.ledger.get(id, me))
-            try:
-                cards.check_fit_for_several(current, me, revision)
-                tried = Decision(type=several.type)
-                review.decide(current, me, tried, signoff.clock(), "inbox")
-            except (Conflict, Forbidden, Invalid) as error:
-                with language.speaking(request):
-                    named = {"what": current.call.description[:100], "id": id[:8]}
-                    why = wording.plain(str(error))
-                    said = language.gettext("Nothing was decided. “{what}” ({id}): {why}", **named, why=why)
-                raise type(error)(said) from None
-
-    decision = {"type": several.type, "message": several.message}
-    answers = [Answer(id, decision, revision) for id, revision in several.revisions.items()]
-    check_each()
-    try:
-        return {"decided": len(signoff.ledger.decide(me, answers, "inbox"))}
-    except Conflict:
-        check_each()  # someone came in between: name the request
-        raise
+@router.get("/trail", include_in_schema=False)
+def trail(
+    request: Request, signoff: Deployment, me: Me, before: Annotated[int, Query(ge=1, lt=2**63)] = 2**63 - 1
+) -> HTMLResponse:
+    if not me.sees_all:
+        raise Forbidden(N_("The whole trail needs the role admin or auditor."))
+    found = listing.latest_events(signoff.db, TRAIL_PAGE + 1, before)
+    events = [
+        {**e, "details": json.dumps(e["data"], ensure_ascii=False, indent=2)} for e in found[:TRAIL_PAGE]
+    ]
+    older = events[-1]["seq"] if len(found) > TRAIL_PAGE else None
+    return render(request, "trail.html", me=me, events=events, older=older)
 
 
 @router.get("/{id}", response_class=HTMLResponse)
@@ -155,6 +135,6 @@ def diff(request: Request, id: str, signoff: Deployment, me: Me, edit: Edit) -> 
     action = {"name": old.call.name, "args": changes}
     decision = json.dumps({"type": "edit", "revision": edit.revision, "edited_action": action})
     dropped = [name for name in review.approvers(old) if name != me.name]
-    args = list(story.differences(old.call.args, new.call.args))
+    args = list(cards.differences(old.call.args, new.call.args))
     values = {"args": args, "dropped": dropped, "roles": review.roles_missing(new), "decision": decision}
     return render(request, "diff.html", old=old, new=new, **values)

@@ -11,8 +11,8 @@ from signoff.errors import Invalid
 from signoff.ledger import listing
 from signoff.ledger.audit import AuditEvent
 from signoff.ledger.ledger import Answer
+from signoff.web.filters import SearchParams
 from signoff.web.routing import Deployment, Me, new_router
-from signoff.web.searching import Searched
 
 router = new_router(prefix="/api", tags=["Signoff"])
 
@@ -40,7 +40,7 @@ class Settlement(BaseModel):
 def list_approvals(
     signoff: Deployment,
     me: Me,
-    searched: Annotated[Searched, Depends()],
+    params: Annotated[SearchParams, Depends()],
     status: Annotated[str, Query(description="One status, or several with commas")] = "",
     tool: str = "",
     risk: Risk | Literal[""] = "",
@@ -63,7 +63,7 @@ def list_approvals(
         requester=requester or None,
         thread_id=thread_id or None,
         id_prefix=id_prefix or None,
-        search=searched.search(signoff),
+        search=params.search(signoff),
         limit=limit,
         cursor=int(cursor or 0),
     )

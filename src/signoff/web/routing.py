@@ -1,4 +1,4 @@
-"""What each of Signoff's routes has, in whichever app: admission, its deployment, and one form of error."""
+"""What every route has, in whichever app: the access check, the deployment, and one form of error."""
 
 from collections.abc import Callable, Coroutine
 from typing import Annotated, Any, NotRequired
@@ -59,9 +59,9 @@ class _Route(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def admit_and_handle(request: Request) -> Response:
+        async def check_and_handle(request: Request) -> Response:
             try:
-                receive = await access.admit(request.app.state.signoff, request, request.receive)
+                receive = await access.check_request(request.app.state.signoff, request, request.receive)
                 return await handle(Request(request.scope, receive))
             except SignoffError as error:
                 return refusal(request, error)
@@ -75,7 +75,7 @@ class _Route(APIRoute):
                     return refusal(request, Invalid(f"The body is nested more than {MAX_DEPTH} levels deep."))
                 return JSONResponse(Refusal(detail=str(error.detail), code="invalid"), error.status_code)
 
-        return admit_and_handle
+        return check_and_handle
 
 
 def new_router(**options: Any) -> APIRouter:

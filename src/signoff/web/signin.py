@@ -1,31 +1,39 @@
-"""Signing in and out of the pages."""
+"""Signing in and out of the pages, with a token or by single sign-on, and making one's own token."""
 
 import asyncio
 import re
 from typing import Annotated
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from fastapi import Form, Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 
+from signoff.core import units
 from signoff.deployment import Signoff
-from signoff.errors import Unauthenticated
+from signoff.errors import Forbidden, NotFound, SignoffError, Unauthenticated
+from signoff.identity import names, sign_on
 from signoff.identity.accounts import SESSION_SECONDS
-from signoff.web.access import COOKIE
-from signoff.web.rendering import HEADERS, render
-from signoff.web.routing import Deployment, new_router
+from signoff.web.access import COOKIE, Caller
+from signoff.web.language import N_
+from signoff.web.rendering import HEADERS, error_page, render
+from signoff.web.routing import Calling, Deployment, new_router
 
 router = new_router(include_in_schema=False)
 
 
-def our_page(path: str) -> str:
+def _safe_redirect(path: str) -> str:
+    """Only one of our pages, so that a link cannot send someone to another site after signing in."""
     return path if re.fullmatch(r"/(inbox|chat)(/[0-9a-z-]{1,36})?(\?[!-~]*)?", path) else "/inbox"
 
 
 def _form(request: Request, signoff: Signoff, next: str, *, refused: bool) -> Response:
-    values = {"next": our_page(next), "refused": refused, "own_accounts": signoff.people.login != "project"}
+    values = {
+        "next": _safe_redirect(next),
+        "refused": refused,
+        "own_accounts": signoff.people.login != "project",
+    }
     # At the public address, since the provider's answer comes there and needs the cookie that this sets.
-    start = f"{signoff.settings.public_url.rstrip('/')}/signin/sso?next={quote(our_page(next))}"
+    start = f"{signoff.settings.public_url.rstrip('/')}/signin/sso?next={quote(_safe_redirect(next))}"
     values["sign_on"] = start if signoff.settings.oidc_issuer else ""
     return render(request, "signin.html", 401 if refused else 200, me=None, **values)
 
@@ -45,7 +53,7 @@ async def _cookie_for(signoff: Signoff, request: Request, token: str) -> str | N
 @router.get("/signin")
 def sign_in_page(request: Request, signoff: Deployment, next: str = "") -> Response:
     if signoff.people.login == "local":
-        return RedirectResponse(our_page(next), 303)
+        return RedirectResponse(_safe_redirect(next), 303)
     return _form(request, signoff, next, refused=False)
 
 
@@ -60,14 +68,16 @@ async def sign_in(
         return await asyncio.to_thread(_form, request, signoff, next, refused=True)
     # Behind a proxy that ends TLS, only the browser's Origin says https.
     secure = request.url.scheme == "https" or request.headers.get("origin", "").startswith("https:")
-    return await asyncio.to_thread(enter, request, signoff, cookie, SESSION_SECONDS, next, secure=secure)
+    return await asyncio.to_thread(
+        _start_session, request, signoff, cookie, SESSION_SECONDS, next, secure=secure
+    )
 
 
-def enter(
+def _start_session(
     request: Request, signoff: Signoff, cookie: str, seconds: int, next: str, *, secure: bool
 ) -> Response:
     signoff.accounts.sign_out(request.cookies.get(COOKIE, ""))  # the one it replaces
-    response = RedirectResponse(our_page(next), 303, HEADERS)
+    response = RedirectResponse(_safe_redirect(next), 303, HEADERS)
     # Lax, so that the link in a notice opens signed in. No GET changes anything.
     response.set_cookie(COOKIE, cookie, seconds, httponly=True, samesite="lax", secure=secure)
     return response
@@ -79,3 +89,77 @@ def sign_out(request: Request, signoff: Deployment) -> Response:
     response = Response(status_code=204)
     response.delete_cookie(COOKIE, httponly=True)
     return response
+
+
+# Single sign-on. The nonce and the PKCE verifier wait in a cookie that is named after the `state`, so any
+# process can finish a sign-in, and no other browser can.
+_ATTEMPT = "signoff_attempt_"
+_ATTEMPT_SECONDS = 600
+
+
+def _check_sign_on_enabled(signoff: Signoff) -> None:
+    if not signoff.settings.oidc_issuer:
+        raise NotFound(N_("There is no page at this address."))
+
+
+def _secure(signoff: Signoff) -> bool:
+    return signoff.settings.public_url.lower().startswith("https:")
+
+
+@router.get("/signin/sso")
+def begin_sign_on(signoff: Deployment, next: str = "") -> Response:
+    _check_sign_on_enabled(signoff)
+    attempt = sign_on.provider(signoff.settings).begin()
+    response = RedirectResponse(attempt.url, 303, HEADERS)
+    back = quote(_safe_redirect(next[:1000]), safe="")  # a browser drops a cookie of more than 4 kB
+    response.set_cookie(
+        _ATTEMPT + attempt.state,
+        f"{attempt.nonce}.{attempt.verifier}.{back}",
+        _ATTEMPT_SECONDS,
+        path=sign_on.CALLBACK,
+        httponly=True,
+        samesite="lax",
+        secure=_secure(signoff),
+    )
+    return response
+
+
+@router.get(sign_on.CALLBACK)
+def finish_sign_on(
+    request: Request, signoff: Deployment, state: str = "", code: str = "", error: str = ""
+) -> Response:
+    _check_sign_on_enabled(signoff)
+    settings, kept = signoff.settings, request.cookies.get(_ATTEMPT + state, "")
+    if not (state.isalnum() and (attempt := re.fullmatch(r"(\w+)\.(\w+)\.(.*)", kept))):
+        raise Forbidden(N_("This sign-in did not begin in this browser, or it took too long. Try again."))
+    nonce, verifier, back = attempt.groups()
+    try:
+        if error or not code:
+            raise Forbidden(f"The provider did not let you in: {error[:100] or 'no code'}.")
+        who = sign_on.provider(settings).finish(code, nonce, verifier)
+        roles, seconds = sign_on.roles_for(settings, who.groups), settings.oidc_max_age
+        cookie = signoff.accounts.sign_on(who.issuer, who.subject, who.called, roles, seconds)
+        response = _start_session(request, signoff, cookie, seconds, unquote(back), secure=_secure(signoff))
+    except SignoffError as refusal:
+        response = error_page(request, refusal.status, str(refusal))
+    response.delete_cookie(_ATTEMPT + state, sign_on.CALLBACK, httponly=True)
+    return response
+
+
+def _check_signed_on(signoff: Signoff, caller: Caller) -> None:
+    if not (signoff.people.login == "tokens" and caller.by_cookie and names.is_signed_on(caller.person.name)):
+        raise Forbidden(N_("This is for a browser that came in by single sign-on."))
+
+
+@router.get("/inbox/token")
+def token_page(request: Request, signoff: Deployment, caller: Calling) -> Response:
+    _check_signed_on(signoff, caller)
+    values = {"url": signoff.settings.public_url, "max_age": units.span(signoff.settings.oidc_max_age)}
+    return render(request, "token.html", me=caller.person, **values)
+
+
+@router.post("/inbox/token")
+def new_token(request: Request, signoff: Deployment, caller: Calling) -> Response:
+    _check_signed_on(signoff, caller)
+    token = signoff.accounts.own_token(caller.person.name, request.cookies[COOKIE])
+    return JSONResponse({"token": token}, headers=HEADERS)

@@ -76,7 +76,7 @@ class _Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope)
         try:
-            receive = await access.admit(self._signoff, request, receive)
+            receive = await access.check_request(self._signoff, request, receive)
             await (self._endpoint or await self._load())(scope, receive, send)
         except SignoffError as error:
             await refusal(request, error)(scope, receive, send)

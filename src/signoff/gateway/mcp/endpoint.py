@@ -61,7 +61,7 @@ class Endpoint:
         server.middleware.append(_in_plain_words)
         self._tasks = tasks.Tasks(signoff, offers, _exchange_of)
         self._tasks.add_to(server)
-        # Its own checks of Host and Origin stay off: `access.admit` has made them, as for every route.
+        # Its own checks of Host and Origin stay off: `access.check_request` has made them already.
         self._transport = StreamableHTTPSessionManager(server, stateless=True)
 
     async def run(self) -> None:

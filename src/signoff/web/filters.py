@@ -1,4 +1,4 @@
-"""The search that a route or a page was asked for."""
+"""The query parameters that search and filter a list of requests."""
 
 from typing import Any, Literal
 from urllib.parse import urlencode
@@ -12,7 +12,7 @@ from signoff.ledger import listing
 from signoff.ledger.search import Search, has_decided
 
 
-class Searched(BaseModel):
+class SearchParams(BaseModel):
     q: str = Field(default="", description="Text in the arguments, the summary or the prompt")
     decided_by: str = Field(default="", description="Someone who approved, edited, rejected or answered it")
     since: str = Field(default="", description="Made at or after this date or time; UTC unless it says")
@@ -27,7 +27,7 @@ class Searched(BaseModel):
         return search
 
 
-class Filter(Searched):
+class Filter(SearchParams):
     """Narrows a view of the queue."""
 
     tool: str = ""
