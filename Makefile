@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# Without bytecode on disk, each process would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: dev test test-system test-cluster lint bench
 
 dev: $(VENV)/.app

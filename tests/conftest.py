@@ -1,9 +1,27 @@
+import gc
 import os
+from contextlib import ExitStack
 
 import pytest
 
 from tests.harness import OFFLINE, SETTINGS, Server
+from tests.harness.forks import fork_server
 from tests.harness.postgres import Postgres
+from tests.harness.template import template_database
+
+
+def pytest_configure(config):
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(fork_server())
+    stack.enter_context(template_database())
+    gc.disable()
+
+
+def pytest_collection_finish():
+    # The imported libraries are never garbage, and each collection would spend most of its time on them.
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

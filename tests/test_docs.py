@@ -1,13 +1,12 @@
 """The manual as a whole, and the commands that its pages on operating show."""
 
 import re
-import subprocess
 
 import pytest
 
 from signoff.identity import sign_on
 from signoff.settings import Settings
-from tests.harness import APPROVE, BIN, ROOT, Server
+from tests.harness import APPROVE, ROOT, Server
 from tests.own_tools.pages import blocks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -49,8 +48,6 @@ def test_the_commands_for_accounts_the_trail_and_erasure_run(tmp_path):
 
         pages = ("teams.md", "audit.md", "erasure.md")
         script = "".join(block for page in pages for block in blocks(page, "sh"))
-        env = {**server.env, "PATH": f"{BIN}:{server.env['PATH']}"}
-        done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+        printed = server.shell(script)
     for said in ("ann holds finance, reviewer for fay", "The file has events 1", "Deleted the conversation"):
-        assert said in done.stdout
+        assert said in printed

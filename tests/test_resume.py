@@ -1,14 +1,13 @@
 """Resuming through langgraph-sdk, against a real `langgraph dev`."""
 
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import httpx
 import pytest
 
-from tests.harness import APPROVE, REJECT, ROOT, Server, clean_env, edit, free_port, until
+from tests.harness import APPROVE, REJECT, ROOT, Server, clean_env, edit, free_port, until, warm
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +229,7 @@ def test_deleting_a_conversation_removes_the_thread_and_keeps_its_audit_trail(cl
 
 
 def example(env, typed, *prompt):
-    command = [sys.executable, ROOT / "examples" / "client.py", *prompt]
+    command = [warm("python"), ROOT / "examples" / "client.py", *prompt]
     return subprocess.run(command, env=env, input=typed, text=True, capture_output=True, timeout=120)
 
 

@@ -3,7 +3,6 @@
 import json
 import socket
 import subprocess
-import sys
 
 import httpx
 
@@ -11,7 +10,7 @@ from signoff import Signoff
 from signoff.core.request import LOCAL
 from signoff.gateway.calls import NewCall, open_call
 from tests.callers.steps import act, pending
-from tests.harness import APPROVE, clean_env, edit, free_port, until
+from tests.harness import APPROVE, clean_env, edit, free_port, until, warm
 from tests.harness.receiver import SECRET, Receiver
 from tests.own_tools.pages import blocks
 
@@ -20,7 +19,7 @@ from tests.own_tools.pages import blocks
 
 def example(page, **settings):
     [code] = blocks(page, "python")
-    command = [sys.executable, "-c", code]
+    command = [warm("python"), "-c", code]
     return subprocess.Popen(command, env=clean_env(**settings), stdout=subprocess.PIPE, text=True)
 
 

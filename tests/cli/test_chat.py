@@ -1,6 +1,6 @@
 import subprocess
 
-from tests.harness import APPROVE, BIN, until
+from tests.harness import APPROVE, until, warm
 
 
 def test_chat_asks_for_each_decision_and_prints_what_came_of_it(team, signoff):
@@ -27,7 +27,7 @@ def test_chat_says_who_must_decide_and_goes_on_when_they_have(team, tmp_path):
     typed.write_text("send_email to=kim@example.org subject=theirs body=Hi\n")
     env = {**team.server.env, "SIGNOFF_TOKEN": team.rae.token}
     with typed.open() as stdin, printed.open("w") as stdout:
-        chat = subprocess.Popen([BIN / "signoff", "chat"], stdin=stdin, stdout=stdout, env=env)
+        chat = subprocess.Popen([warm("signoff"), "chat"], stdin=stdin, stdout=stdout, env=env)
     try:
         until(lambda: "waits for someone else, with the role reviewer" in printed.read_text())
         [request] = team.bo.requests(status="pending")

@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
@@ -12,7 +11,7 @@ from sqlalchemy import text
 from signoff.ledger.database import VERSION_TABLE, open_database
 from signoff.settings import load_settings
 from tests.crashes.rig import Rig, paused, refund, request_of
-from tests.harness import APPROVE, BIN, ROOT, Server, clean_env, free_port, until
+from tests.harness import APPROVE, ROOT, Server, clean_env, free_port, until, warm
 
 # Imports first, then waits for the word, so that the processes really do start together.
 START = """
@@ -35,7 +34,7 @@ database()
 def test_processes_that_start_together_migrate_and_seed_once(database):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with ExitStack() as stack:
-        command, env = [sys.executable, "-c", START], clean_env(**database)
+        command, env = [warm("python"), "-c", START], clean_env(**database)
         processes = [stack.enter_context(subprocess.Popen(command, env=env, **pipes)) for _ in range(3)]
         assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
         for process in processes:
@@ -72,8 +71,7 @@ def as_documented(title, server):
     """Run the commands that follow a comment in the docs."""
     page = (ROOT / "docs" / "backups.md").read_text(encoding="utf-8")
     [commands] = re.findall(rf"^# {title}.*\n((?:[a-z].*\n)+)", page, re.MULTILINE)
-    env = {**server.env, "PATH": f"{BIN}:{server.env['PATH']}"}
-    subprocess.run(["sh", "-ec", commands], cwd=server.folder, env=env, check=True)
+    server.shell(commands)
 
 
 @pytest.mark.parametrize("kind", ["SQLite", pytest.param("PostgreSQL", marks=pytest.mark.system)])

@@ -1,12 +1,11 @@
 import subprocess
-import sys
 
-from tests.harness import ROOT, clean_env
+from tests.harness import ROOT, clean_env, warm
 
 
 def test_a_call_paused_in_one_process_runs_once_when_another_approves_it(database, tmp_path):
     def example(action):
-        command = [sys.executable, ROOT / "examples" / "pause_and_resume.py", action, "thread"]
+        command = [warm("python"), ROOT / "examples" / "pause_and_resume.py", action, "thread"]
         return subprocess.run(command, env=clean_env(**database), capture_output=True, text=True, timeout=120)
 
     def mails():

@@ -2,6 +2,7 @@
 
 from tests.harness.basics import BIN, OFFLINE, ROOT, SETTINGS, clean_env, free_port, until
 from tests.harness.client import APPROVE, KEEP_ALIVE, REJECT, Client, edit
+from tests.harness.forks import warm
 from tests.harness.server import Server
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "edit",
     "free_port",
     "until",
+    "warm",
 ]

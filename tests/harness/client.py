@@ -4,6 +4,7 @@ from langgraph_sdk.client import SyncLangGraphClient
 from tests.harness.basics import until
 
 KEEP_ALIVE = httpx.Limits(keepalive_expiry=2)  # httpx's own 5 s would race the server, which closes at 5 s
+TLS = httpx.create_ssl_context()  # each client would otherwise spend 30 ms on making its own
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject"}
 
 
@@ -17,7 +18,7 @@ class Client:
     def __init__(self, url, token=None, graph="agent"):
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.token, self.graph = token, graph
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=90, limits=KEEP_ALIVE)
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=90, limits=KEEP_ALIVE, verify=TLS)
         self.sdk = SyncLangGraphClient(self.http)
 
     def ask(self, prompt, thread=None, **run):

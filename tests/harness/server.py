@@ -12,8 +12,9 @@ from pathlib import Path
 
 import httpx
 
+from tests.harness import forks
 from tests.harness.basics import BIN, ROOT, clean_env, free_port, until
-from tests.harness.client import Client
+from tests.harness.client import TLS, Client
 
 
 class Server:
@@ -21,7 +22,7 @@ class Server:
 
     `config` is its `langgraph.json`, by default this project's. With `packaged` it has none, and is started
     by `signoff serve`, which `gateway_only` runs with no LangGraph server. `scripts` is the environment
-    that it comes from. With `clocked`, `advance` works.
+    that it comes from. With `clocked`, `advance` works. With `cold`, it is not started by the fork server.
     """
 
     jobs = 10
@@ -36,10 +37,11 @@ class Server:
         gateway_only=False,
         scripts=BIN,
         clocked=False,
+        cold=False,
         **settings,
     ):
         self.folder, self.scripts, self.packaged = Path(folder), scripts, packaged or gateway_only
-        self.gateway_only = gateway_only
+        self.gateway_only, self.cold = gateway_only, cold or packaged or scripts != BIN
         self.folder.mkdir(parents=True, exist_ok=True)
         if policy is not None:
             (self.folder / "policy.toml").write_text(policy, encoding="utf-8")
@@ -82,9 +84,7 @@ class Server:
         if not self.packaged:
             (self.folder / "langgraph.json").write_text(json.dumps(self.config))
         with self.log.open("ab") as log:
-            self.process = subprocess.Popen(
-                self.command(), cwd=self.folder, env=self.env, stdout=log, stderr=log, start_new_session=True
-            )
+            self.process = forks.start(self.command(), cwd=self.folder, env=self.env, log=log, cold=self.cold)
 
     def start(self):
         self.launch()
@@ -107,7 +107,7 @@ class Server:
     def _answers(self):
         assert self.process.poll() is None, self.log.read_text()[-4000:]
         with suppress(httpx.TransportError):
-            return self.listens() and httpx.get(f"{self.url}/api/health").status_code != 503
+            return self.listens() and httpx.get(f"{self.url}/api/health", verify=TLS).status_code != 503
         return False
 
     def listens(self):
@@ -161,7 +161,7 @@ class Server:
 
     def cli(self, *arguments, stdin="", **env):
         return subprocess.run(
-            [self.scripts / "signoff", *map(str, arguments)],
+            [self.scripts / "signoff" if self.cold else forks.warm("signoff"), *map(str, arguments)],
             cwd=self.folder,
             env={**self.env, **env},
             input=stdin,
@@ -169,6 +169,13 @@ class Server:
             text=True,
             timeout=120,
         )
+
+    def shell(self, script):
+        """Run commands from the docs in this server's folder, and return what they printed."""
+        env = {**self.env, "PATH": f"{Path(forks.warm('signoff')).parent}:{self.env['PATH']}"}
+        done = subprocess.run(["sh", "-ec", script], cwd=self.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def mails(self, subject=None):
         files = sorted((self.data / "outbox").glob("*.eml"))

@@ -2,14 +2,13 @@
 
 import asyncio
 import json
-import sys
 from contextlib import asynccontextmanager
 
 import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.harness import ROOT, Server, until
+from tests.harness import ROOT, Server, until, warm
 
 ERAS = ["legacy", "auto"]  # with the handshake of 2025, and without it
 NOTES = ROOT / "tests/own_tools/notes_server.py"
@@ -62,7 +61,7 @@ class Gateway(Server):
             "PYTHONPATH": ROOT,
         }
         if upstream:
-            servers = {"notes": {"command": sys.executable, "args": [str(upstream), str(folder / "effects")]}}
+            servers = {"notes": {"command": warm("python"), "args": [str(upstream), str(folder / "effects")]}}
             (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
             defaults |= {"SIGNOFF_MCP_CONFIG": folder / "mcp.json", "SIGNOFF_MCP_TIMEOUT": 120}
         super().__init__(folder, policy, **defaults | settings)

@@ -8,7 +8,7 @@ import mcp
 import pytest
 from mcp import MCPError
 
-from tests.harness import APPROVE, BIN, clean_env, edit, free_port
+from tests.harness import APPROVE, clean_env, edit, free_port, warm
 from tests.mcp_gateway.steps import ERAS, NOTES, about, call, connected, eventually, held, start_task, words
 
 PIXEL = "iVBORw0KGgo="
@@ -28,9 +28,7 @@ def as_json(model):
 
 def over_stdio(url, token, mode="auto"):
     env = clean_env(SIGNOFF_URL=url, SIGNOFF_TOKEN=token)
-    return mcp.Client(
-        mcp.StdioServerParameters(command=str(BIN / "signoff"), args=["mcp"], env=env), mode=mode
-    )
+    return mcp.Client(mcp.StdioServerParameters(command=warm("signoff"), args=["mcp"], env=env), mode=mode)
 
 
 async def test_an_mcp_servers_tools_are_listed_as_it_lists_them(agent, tmp_path):

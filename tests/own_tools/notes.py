@@ -7,10 +7,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.harness import clean_env, free_port, until
+from tests.harness import clean_env, free_port, until, warm
 
 SECRET = "s3cret-t0ken-value"
-COMMAND = [sys.executable, str(Path(__file__).with_name("notes_server.py"))]
+SCRIPT = str(Path(__file__).with_name("notes_server.py"))
 SILENT = {"command": sys.executable, "args": ["-c", "import sys; sys.stdin.read()"]}
 
 
@@ -24,7 +24,7 @@ def lines(file):
 
 
 def over_stdio(file):
-    return {"command": COMMAND[0], "args": [COMMAND[1], str(file)], "env": {"NOTES_TOKEN": SECRET}}
+    return {"command": warm("python"), "args": [SCRIPT, str(file)], "env": {"NOTES_TOKEN": SECRET}}
 
 
 def remote(port, path="mcp"):
@@ -39,7 +39,10 @@ def over_http(file, transport="http", port=None):
     port = port or free_port()
     env = clean_env(TRANSPORT=transport, FASTMCP_CHECK_FOR_UPDATES="off")
     process = subprocess.Popen(
-        [*COMMAND, file, str(port)], env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [warm("python"), SCRIPT, file, str(port)],
+        env=env,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
 
     def listens():

@@ -1,14 +1,13 @@
 """An MCP server that is down when Signoff starts, and comes back."""
 
-import sys
 from contextlib import ExitStack
 
 from langgraph.checkpoint.memory import InMemorySaver
 
 from agent import build_graph
-from tests.harness import APPROVE, REJECT, Server, edit, free_port, until
+from tests.harness import APPROVE, REJECT, Server, edit, free_port, until, warm
 from tests.own_tools.driver import Chat
-from tests.own_tools.notes import COMMAND, SECRET, lines, over_http, remote, write_config
+from tests.own_tools.notes import SCRIPT, SECRET, lines, over_http, remote, write_config
 
 
 def test_calls_that_waited_are_kept_and_decided_and_run_once_when_the_server_is_back(tmp_path):
@@ -50,11 +49,11 @@ def test_a_local_server_that_starts_at_last_brings_its_tools_but_takes_no_name(t
         "from langchain_core.tools import tool\n@tool\ndef whoami():\n    'Mine.'\n    return 'mine'"
     )
     monkeypatch.setenv("SIGNOFF_TOOLS", "mine.py")
-    entry = {"command": sys.executable, "args": [str(script), str(notes)]}
+    entry = {"command": warm("python"), "args": [str(script), str(notes)]}
     monkeypatch.setenv("SIGNOFF_MCP_CONFIG", write_config(tmp_path, notes=entry))
     talk = Chat(build_graph(checkpointer=InMemorySaver()))
     assert "left out until it answers" in caplog.text
-    script.symlink_to(COMMAND[1])
+    script.symlink_to(SCRIPT)
     talk.answer(*until(lambda: talk.say("add_note text=a")))
     assert (lines(notes), talk.approve("whoami").text) == (["a 3"], "mine")
     assert "whoami" in caplog.text

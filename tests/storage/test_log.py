@@ -4,7 +4,6 @@ import random
 import signal
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 from decimal import Decimal
 from itertools import chain
@@ -26,7 +25,7 @@ from agent import build_graph
 from benchmarks.cycle import stored
 from signoff import SignoffError
 from signoff.checkpoints import MessageLogSaver, checkpointer
-from tests.harness import APPROVE, ROOT
+from tests.harness import APPROVE, ROOT, warm
 from tests.inprocess import Chat, payments
 from tests.scripted import call
 from tests.storage.served import copies_on_sqlite
@@ -189,7 +188,7 @@ asyncio.run(main())
 async def test_a_kill_between_the_log_and_its_checkpoint_loses_and_repeats_nothing(database):
     async with checkpointer() as saver:
         await echo(saver).ainvoke({"messages": [HumanMessage(LONG)]}, THREAD)
-        assert subprocess.run([sys.executable, "-c", KILLED, ROOT]).returncode == -signal.SIGKILL
+        assert subprocess.run([warm("python"), "-c", KILLED, ROOT]).returncode == -signal.SIGKILL
         await echo(saver).ainvoke(None, THREAD)
     assert await stored_texts() == [LONG, f"Re: {LONG}", f"{LONG}2", f"Re: {LONG}2"]
 

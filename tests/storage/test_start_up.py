@@ -12,7 +12,7 @@ HEAVY = {
 
 
 def test_a_server_that_has_paused_a_run_has_loaded_nothing_heavy_that_it_did_not_need(tmp_path):
-    server = Server(tmp_path, PYTHONPROFILEIMPORTTIME=1)
+    server = Server(tmp_path, cold=True, PYTHONPROFILEIMPORTTIME=1)
     server.data.mkdir()
     server.database.open()  # only a new or an older database needs Alembic
     with server:
