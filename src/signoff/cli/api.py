@@ -62,7 +62,7 @@ class Api:
         return self.get(f"/api/approvals/{found[0]['id']}")  # with its facts as they are now
 
     def decide(self, request: Json, decision: Json, revision: int | None = None) -> Json:
-        """The decision carries the revision in hand, so it cannot land on a later one."""
+        """It names the revision that was read, so the server refuses it if the request has changed since."""
         body = {**decision, "revision": request["revision"] if revision is None else revision}
         return self.post(f"/api/approvals/{request['id']}/decision", body)
 

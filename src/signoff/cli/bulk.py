@@ -40,7 +40,7 @@ def bulk(
         _show(batch)
         if not (decision and batch["count"]):
             return
-        # The number, so that a "y" which was typed ahead decides nothing.
+        # It asks for the number, so that a "y" which was typed ahead decides nothing.
         if ask(f"To {decision} these {batch['count']}, type their number: ") != str(batch["count"]):
             raise SignoffError("Nothing was decided.")
         body = {"type": decision, "message": reason, "shown": batch["shown"]}

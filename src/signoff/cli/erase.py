@@ -66,10 +66,10 @@ def erase(
         reason, found = "request", finding.by_id(db, request or "")
     threads += dict.fromkeys(one.thread_id for one in found if one.thread_id)
 
-    # Conversations first: once the requests are erased, their text no longer leads to them.
+    # Conversations first: if this is cut off once the requests are erased, a second run could not find them.
     _conversations(db, threads, checkpoints, report)
     _requests(db, found, reason, report)
-    _bytes(db, report, vacuum)
+    _scrub_files(db, report, vacuum)
     for what, why in _out_of_reach(project, db, text, named):
         report.leave(what, why)
     if as_json:
@@ -145,7 +145,7 @@ def _conversations(db: "Database", threads: list[str], wanted: bool, report: Rep
         )
 
 
-def _bytes(db: "Database", report: Report, vacuum: bool) -> None:
+def _scrub_files(db: "Database", report: Report, vacuum: bool) -> None:
     from signoff.ledger import scrubbing
 
     if db.is_postgres:

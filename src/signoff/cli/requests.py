@@ -83,7 +83,7 @@ def approve(
     if preview and wish is None:
         raise Invalid("--preview needs --grant.")
     with Api() as api:
-        request = _unedited(api.find(id), revision)
+        request = _check_seen(api.find(id), revision)
         if wish is not None:
             shown = api.post(f"/api/approvals/{request['id']}/grant-preview", wish)
             decision["grant"] = {"covers": shown["covers"], **wish}
@@ -115,7 +115,7 @@ def edit(
     """Change arguments, and approve the changed call."""
     args = parse_pairs(changes)
     with Api() as api:
-        request = _unedited(api.find(id), revision)
+        request = _check_seen(api.find(id), revision)
         decision = {"type": "edit", "edited_action": {"name": request["name"], "args": args}}
         _report(api.decide(request, decision, revision), as_json)
 
@@ -138,8 +138,8 @@ def cancel(id: Id, as_json: AsJson = False) -> None:
         _report(api.post(f"/api/approvals/{api.find(id)['id']}/cancel", {}), as_json)
 
 
-def _unedited(request: Json, revision: int | None) -> Json:
-    """An id alone stands for the call as first made: its reader may never have seen a later edit."""
+def _check_seen(request: Json, revision: int | None) -> Json:
+    """Require --revision after an edit or a restore, which the person may not have seen."""
     editors = [vote["by"] for vote in request["decisions"] if vote["type"] == "edit"]
     restored = MAY_HAVE_RUN in (request["warning"] or "")
     if (editors or restored) and revision is None and request["status"] == "pending":

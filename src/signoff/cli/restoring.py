@@ -38,7 +38,7 @@ def in_place(project: Project, freeze: bool) -> Args:
 def from_file(settings: Settings, backup: Path, freeze: bool) -> Args:
     make_folder(data := settings.data_dir)
     try:
-        # The server's own lock, taken without opening a ledger that may be beyond repair.
+        # The server's lock file is taken directly, because the old ledger may be too damaged to open.
         with (
             FileLock(data / "server.lock", timeout=0),
             TemporaryDirectory(dir=data, prefix="restoring-") as name,
@@ -60,7 +60,7 @@ def from_file(settings: Settings, backup: Path, freeze: bool) -> Args:
 
 
 def _swap(staged: Path, data: Path, stamp: str) -> str | None:
-    """The ledger leaves first and comes last, so a restore that is cut off leaves none that runs a call."""
+    """The old ledger is moved first and the new one last, so a restore that is cut off leaves no ledger."""
     databases = [data / f"{name}{end}" for name in (LEDGER, CHECKPOINTS) for end in ("", "-wal", "-shm")]
     old = [path for path in (*databases, Path(SERVER_STATE)) if path.exists()]
     kept = mkdtemp(dir=data, prefix=f"before-restore-{stamp}-") if old else None

@@ -49,11 +49,7 @@ def list_links(as_json: AsJson = False) -> None:
 
 
 def examine(project: Project, db: "Database | None") -> Results:
-    """What the servers have met. Slack is not called."""
-    from sqlalchemy import select
-
-    from signoff.ledger import audit
-    from signoff.ledger.tables import slack_channels, slack_clicks
+    """The problems that the servers have recorded. Slack is not called."""
     from signoff.slack import api, links, setup
 
     def level(problem: str) -> Level:
@@ -65,10 +61,7 @@ def examine(project: Project, db: "Database | None") -> Results:
     if db is None:
         yield "skipped", "needs the database"
         return
-    with db.read() as connection:
-        places = {place.channel: place for place in connection.execute(select(slack_channels))}
-        head = audit.head(connection)[0]
-        unsent = set(connection.scalars(select(slack_clicks.c.problem).where(slack_clicks.c.reply != "")))
+    places, head, unsent = setup.deliveries(db)
     for channel in setup.channels_of(project.settings):
         place = places.get(channel)  # none until a server has started with it
         behind = f"{channel} is {count(head - place.delivered if place else 0, 'event')} behind"

@@ -1,4 +1,4 @@
-"""All output passes here, so that text from users or the model is shown and never obeyed."""
+"""All output passes here, so that no text from users or the model can control the terminal."""
 
 import json
 import re
@@ -34,7 +34,7 @@ def visible(text: str) -> str:
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
-    """JSON that keeps every language readable, and escapes what a terminal would obey or hide."""
+    """JSON that keeps every language readable, and escapes control and invisible characters."""
     lines = json.dumps(value, ensure_ascii=False, indent=indent).split("\n")
     return "\n".join(_unhide(line, lambda char: json.dumps(char)[1:-1]) for line in lines)
 

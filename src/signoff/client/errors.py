@@ -5,7 +5,7 @@ from typing import Any
 from signoff.errors import OutcomeUnknown, SignoffError
 
 Json = dict[str, Any]
-NOT_KEPT = "Its result was not kept: "  # starts what is reported in place of one
+NOT_KEPT = "Its result was not kept: "  # reported in place of a result that could not be sent
 
 
 class CallError(SignoffError):

@@ -154,7 +154,7 @@ class Client:
                 with httpx.Client(**self._options) as http:
                     reply = send(http, exchange.renewal(timeout=max(1, lease / 2)))
                 if isinstance(reply, httpx.Response) and reply.status_code == 409:
-                    return  # it has lapsed. The result still counts when it comes
+                    return  # the lease has expired, but the server still takes a late result
 
         # A thread of its own, so that a function which blocks its event loop is not taken for dead.
         threading.Thread(target=renew, daemon=True).start()

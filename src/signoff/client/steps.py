@@ -33,7 +33,7 @@ class Exchange:
     call: Json  # the body of POST /api/calls
     patience: float
     timeout: float | None
-    keyed: bool  # if not, nobody could come back for its request
+    keyed: bool  # the caller gave a key, so a later call can join the same request
     id: str = ""
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class Exchange:
         return request
 
     def give_up(self, error: BaseException) -> Steps[None]:
-        """After a failure to get the claim: spare people a request whose approval nobody would use."""
+        """After a failure to get the claim, withdraw the request if nobody could use its approval."""
         ended = isinstance(error, CallError) and not isinstance(error, StillWaiting)
         if self.id and not (self.keyed or ended):
             yield Message("POST", f"/api/approvals/{self.id}/cancel", timeout=2)
@@ -72,7 +72,7 @@ class Exchange:
 
     def report(self, status: str, result: Any) -> Steps[None]:
         """Raises nothing, since an error would read as if the function had not run."""
-        if status == "unknown":  # a lapsed claim says the same, so a program that is stopping need not wait
+        if status == "unknown":  # an expired lease records the same, so a stopping program need not wait
             self.patience = min(self.patience, 2)
         try:
             try:

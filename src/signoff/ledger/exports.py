@@ -20,7 +20,7 @@ from signoff.ledger.tables import audit as trail
 
 
 def lines(db: Database, since: float | None, until: float | None) -> Iterator[Args]:
-    """From the first event of that time to the last. Where clocks differed, others may lie between them."""
+    """Every event from the first in that time to the last, so the chain has no gap if clocks differed."""
     within = [] if since is None else [trail.c.at >= _stamp(since)]
     within += [] if until is None else [trail.c.at < _stamp(until)]
     with db.read() as connection:
@@ -45,7 +45,7 @@ def _lines(db: Database, first: int, last: int) -> Iterator[Args]:
             line["proof"]["of"] = [first, last]
             if entry.digest is not None and (erasure := _erasure_after(connection, entry, last)):
                 line["proof"]["erasure"] = erasure
-            # It covers the rest of the line, also where the trail's own hash cannot.
+            # This second hash chain covers the whole line, including what the trail's hash leaves out.
             line["proof"]["check"] = check = _check(check, line)
             previous = entry.hash
             yield line
@@ -60,7 +60,7 @@ def _line(entry: Entry, previous: str) -> Args:
 
 
 def _erasure_after(connection: Connection, entry: Entry, last: int) -> Args | None:
-    """An erasure that is recorded past the file's end travels with the events that it blanked."""
+    """The event that erased this one, if it lies past the file's end. `verify` needs it as the proof."""
     later = trail.c.request_id == entry.request_id, trail.c.seq > last, trail.c.event == chain.ERASED
     row = connection.execute(select(trail).where(*later)).first()
     return _line(audit.as_entry(row), audit.hash_before(connection, row.seq)) if row else None
@@ -138,7 +138,7 @@ def _parsed(text: Iterable[str]) -> Iterator[_Line]:
 
 
 def _once_each(pairs: list[tuple[str, Any]]) -> Args:
-    """Of two equal keys a reader may see the first, where the check would see the last."""
+    """Refuse a repeated key: a person might read its first value, while the hash covers the last."""
     if len(found := dict(pairs)) != len(pairs):
         raise ValueError
     return found

@@ -1,4 +1,4 @@
-"""Finds the requests that an erasure means, and the other tables that hold its text."""
+"""Finds the requests that `signoff erase` is to erase, and the other tables that hold the same text."""
 
 import json
 import re

@@ -91,7 +91,7 @@ def keep(connection: Connection, old: Request | None, new: Request) -> None:
 
 
 def erase(connection: Connection, request_id: str) -> None:
-    """Its row stays, for a search by date."""
+    """The row stays, without its text, so that a search by date still finds the request."""
     connection.execute(_ERASE_TEXT, {"id": request_id})
 
 

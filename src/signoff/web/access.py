@@ -22,9 +22,9 @@ PERSON_HEADER = "x-signoff-person"  # whom the page shows, percent-encoded
 MAX_BODY = 2 * 1024 * 1024
 STUDIO_ORIGINS = {f"https://{region}smith.langchain.com" for region in ("", "eu.")}
 PAGES = ("/inbox", "/chat")
-SLACK = "/api/slack"  # its signature is its credential
+SLACK = "/api/slack"  # needs no token, because Slack signs each request
 _PUBLIC = ("/ok", "/api/health", "/signin", "/signin/sso", "/signin/callback", SLACK)
-_OWN_CREDENTIALS = ("/signout", "/inbox/token")  # all that an auditor may post to
+_OWN_CREDENTIALS = ("/signout", "/inbox/token")  # the only routes that an auditor may post to
 _CALLER = "signoff.caller"  # in the ASGI scope, once a request has passed `check_request`
 
 
@@ -61,7 +61,7 @@ async def check_request(signoff: Signoff, connection: HTTPConnection, receive: R
     preflight = method == "OPTIONS" and "origin" in headers and "access-control-request-method" in headers
     caller = None
     if not (preflight or path in _PUBLIC or path.startswith("/static/")):
-        ours = path.startswith(("/api/", "/signout", *PAGES))  # the cookie opens nothing else
+        ours = path.startswith(("/api/", "/signout", *PAGES))  # the cookie is valid nowhere else
         caller = await identify(signoff, connection, connection.cookies.get(COOKIE) if ours else None)
         # Another site can make a browser send a cookie, but not a header of its own.
         project_cookie = (
@@ -144,7 +144,7 @@ def _is_loopback(name: str) -> bool:
 def _origin_allowed(origin: str, host: str, settings: Settings) -> bool:
     listed = {entry.rstrip("/") for entry in settings.allowed_origins.lower().replace(",", " ").split()}
     own = {f"{scheme}://{host.lower()}" for scheme in ("http", "https")}
-    if "public_url" in settings.model_fields_set:  # a proxy may rewrite Host
+    if "public_url" in settings.model_fields_set:  # behind a proxy, Host may not be the public one
         own.add("/".join(settings.public_url.lower().split("/")[:3]))
     return origin.lower() in own | listed | STUDIO_ORIGINS
 

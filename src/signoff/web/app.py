@@ -50,7 +50,7 @@ def static_files(path: str) -> Mount:
 
 
 def add_routes(app: Starlette, signoff: Signoff, *more: APIRouter) -> None:
-    """After the app's own routes, which keep their paths."""
+    """They come after the app's own routes, so the app keeps any path that both have."""
     ours = app if isinstance(app, FastAPI) else FastAPI()
     ours.state.signoff = app.state.signoff = signoff
     for router in (*_ROUTERS, *more):
@@ -58,7 +58,7 @@ def add_routes(app: Starlette, signoff: Signoff, *more: APIRouter) -> None:
         if ours is not app:  # FastAPI's routes work only inside a FastAPI app
             own = (route for route in router.routes if isinstance(route, Route))
             app.router.routes.extend(Route(route.path, ours, methods=route.methods) for route in own)
-    app.router.routes.insert(0, static_files("/static/signoff"))  # first, or the app's own /static hides it
+    app.router.routes.insert(0, static_files("/static/signoff"))  # first, or the app's /static would hide it
 
 
 class Front:

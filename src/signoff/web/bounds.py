@@ -9,7 +9,6 @@ from typing import Annotated, Any
 from fastapi import Body, Query, Request
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Connection
 
 from signoff.core.grants import Grant
 from signoff.core.limits import check_showable
@@ -18,6 +17,7 @@ from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Invalid, NotFound, SetupError
 from signoff.ledger import budgets, freezes, listing
 from signoff.ledger.freezes import Freeze
+from signoff.policy.bounds import Budget
 from signoff.policy.files import Tidy
 from signoff.policy.rules import load_policy
 from signoff.web import cards
@@ -28,7 +28,7 @@ from signoff.web.routing import Deployment, Me, new_router
 router = new_router(prefix="/api", tags=["Signoff"])
 pages = new_router(prefix="/inbox", include_in_schema=False)
 
-_LISTED = 100  # pots of one budget, and ended grants
+_LISTED = 100  # the most pots of one budget, and the most ended grants, that are listed
 PAGE = 50  # requests that ran under one grant or budget
 Id = Annotated[str, Query(pattern=r"^[0-9a-f]{0,32}$")]
 
@@ -100,26 +100,27 @@ def _oversees(signoff: Signoff, me: Person) -> bool:
     return me.sees_all or _decides(signoff, me)
 
 
-def grants_of(signoff: Signoff, me: Person, *, ended: bool) -> list[Grant]:
+def _grants_of(signoff: Signoff, me: Person, *, ended: bool) -> list[Grant]:
     with signoff.db.write() as connection:
         found = signoff.grants.live(connection, signoff.clock())[::-1]
         found += signoff.grants.ended(connection, _LISTED) if ended else []
     return [grant for grant in found if grant.concerns(me)]
 
 
-def pots_in_use(signoff: Signoff, connection: Connection) -> Iterator[tuple[str, str, Effect, list[Charge]]]:
-    """For each budget: its rule, its words, what happens past it, and the pots that were last spent from."""
+def _budgets(signoff: Signoff) -> Iterator[tuple[str, Budget, Effect, list[Charge]]]:
+    """Each budget with its rule's label, what happens past it, and the pots that were last spent from."""
     policy, now = signoff.policy, signoff.clock().timestamp()
     for position, rule in enumerate(policy.rules):
         for budget in rule.budget:
             keys = [json.dumps(None)]
             if budget.by:
-                keys = budgets.keys_in_use(connection, rule.measure(budget), now - budget.per, _LISTED)
+                with signoff.db.read() as connection:
+                    keys = budgets.keys_in_use(connection, rule.measure(budget), now - budget.per, _LISTED)
             charges = [policy.charge(rule, budget, key, None) for key in keys]
-            yield policy.label(position), budget.words, rule.over(budget), charges
+            yield policy.label(position), budget, rule.over(budget), charges
 
 
-def pot_id(charge: Charge) -> str:
+def _pot_id(charge: Charge) -> str:
     return digest(charge.measure, charge.key, charge.rule, charge.words)
 
 
@@ -145,7 +146,7 @@ def _grant(grant: Grant) -> GrantView:
 @router.get("/grants")
 def list_grants(signoff: Deployment, me: Me, ended: bool = False) -> GrantList:
     """Those in force that you gave, hold or could have given, newest first. `ended` adds the latest past."""
-    return GrantList(items=[_grant(grant) for grant in grants_of(signoff, me, ended=ended)])
+    return GrantList(items=[_grant(grant) for grant in _grants_of(signoff, me, ended=ended)])
 
 
 @router.delete("/grants/{id}")
@@ -160,18 +161,19 @@ def revoke_grant(id: str, signoff: Deployment, me: Me) -> GrantView:
 def list_budgets(signoff: Deployment, me: Me) -> BudgetList:
     """Each budget, with the pots that were last spent from."""
     _check_oversees(signoff, me)
-    at, items = signoff.clock(), []
+    return BudgetList(
+        items=[
+            BudgetView(rule=rule, budget=budget.words, over=over, pots=[_pot(signoff, c) for c in charges])
+            for rule, budget, over, charges in _budgets(signoff)
+        ]
+    )
+
+
+def _pot(signoff: Signoff, charge: Charge) -> Pot:
     with signoff.db.read() as connection:
-        for rule, words, over, charges in pots_in_use(signoff, connection):
-            pots = []
-            for charge in charges:
-                spent = budgets.spent(connection, charge, at)
-                left = max(charge.max - spent, Decimal(0))
-                pots.append(
-                    Pot(id=pot_id(charge), by=json.loads(budgets.shown_key(charge)), spent=spent, left=left)
-                )
-            items.append(BudgetView(rule=rule, budget=words, over=over, pots=pots))
-    return BudgetList(items=items)
+        spent = budgets.spent(connection, charge, signoff.clock())
+    left = max(charge.max - spent, Decimal(0))
+    return Pot(id=_pot_id(charge), by=json.loads(budgets.shown_key(charge)), spent=spent, left=left)
 
 
 @router.get("/freeze")
@@ -246,7 +248,7 @@ def page(request: Request, signoff: Deployment, me: Me) -> HTMLResponse:
     decides, oversees = _decides(signoff, me), _oversees(signoff, me)
     parts: Args = {
         "frozen": list_freezes(signoff, me).items,
-        "grants": grants_of(signoff, me, ended=True),
+        "grants": _grants_of(signoff, me, ended=True),
         "budgets": list_budgets(signoff, me).items if oversees else None,
         "policy": get_policy(signoff, me) if oversees else None,
     }
@@ -265,15 +267,16 @@ def ran(
     before: Annotated[int, Query(ge=1, lt=2**63)] = 2**63 - 1,
 ) -> HTMLResponse:
     given = charge = None
-    with signoff.db.read() as connection:
-        if grant:
+    if grant:
+        with signoff.db.read() as connection:
             given = signoff.grants.get(connection, grant, me)
             found = signoff.grants.covered(connection, grant, before, PAGE + 1)
-        else:
-            known = pots_in_use(signoff, connection) if _oversees(signoff, me) else ()
-            charge = next((c for *_, charges in known for c in charges if pot_id(c) == pot), None)
-            if charge is None:
-                raise NotFound(N_("This budget has changed, or it is not yours to see."))
+    else:
+        known = _budgets(signoff) if _oversees(signoff, me) else ()
+        charge = next((c for *_, charges in known for c in charges if _pot_id(c) == pot), None)
+        if charge is None:
+            raise NotFound(N_("This budget has changed, or it is not yours to see."))
+        with signoff.db.read() as connection:
             found = budgets.spenders(connection, charge, signoff.clock(), before, PAGE + 1)
     ids = [id for _, id in found[:PAGE]]
     shown = cards.visible(signoff, ids, me)

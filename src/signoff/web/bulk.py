@@ -153,7 +153,7 @@ def decide_ticked(http: Http, signoff: Deployment, me: Me, decision: TickedDecis
                 trial = Decision(type=decision.type)  # the ledger's own refusal would not say which it meant
                 review.decide(answer.fresh or request, me, trial, signoff.clock(), "inbox")
             except (Conflict, Forbidden, Invalid) as error:
-                with language.speaking(http):
+                with language.of_browser(http):
                     named = {"what": request.call.description[:100], "id": id[:8]}
                     why = wording.plain(str(error))
                     said = language.gettext("Nothing was decided. “{what}” ({id}): {why}", **named, why=why)

@@ -18,8 +18,8 @@ from signoff.web import forms, granting
 
 MAX_SHOWN = 100
 # A page redraws a request when one of these changes.
-_MOVING = ("status", "revision", "decisions", "changes", "warning", "escalated", "facts", "erased_at")
-# The requests that a page has on screen. It keeps them in place, so it needs their state too.
+_REDRAWN_ON = ("status", "revision", "decisions", "changes", "warning", "escalated", "facts", "erased_at")
+# The ids of the requests on screen. A page keeps showing them when they leave its view, so it asks for them.
 Ids = Annotated[str, Query(pattern=r"^[0-9a-f,]*$", max_length=33 * MAX_SHOWN)]
 
 
@@ -41,7 +41,7 @@ def row(request: Request, me: Person, people: People) -> Args:
     return {
         **view,
         "request": request,
-        "version": digest(*map(view.get, _MOVING), for_me)[:12],
+        "version": digest(*map(view.get, _REDRAWN_ON), for_me)[:12],
         "voted": me.name in view["approvers"],
         "for_me": for_me,
         "my_turn": my_turn,
@@ -68,7 +68,7 @@ def quorums(request: Request) -> list[Args]:
 
 
 def _grant(signoff: Signoff, events: Iterable[AuditEvent], me: Person) -> Grant | None:
-    """The one that was given with the request's approval, or through which it ran."""
+    """The grant that was given with the request's approval, or that approved it."""
     if not (ids := [event["data"]["grant"] for event in events if "grant" in event["data"]]):
         return None
     with signoff.db.read() as connection:
@@ -80,7 +80,7 @@ def card(signoff: Signoff, request: Request, me: Person, people: People) -> Args
     request = signoff.ledger.refresh(request)
     events, more_events = listing.trail(signoff.db, request.id)
     shown = row(request, me, people)
-    reports = sum(event["event"] == "reported" for event in events)  # these leave the request as it was
+    reports = sum(event["event"] == "reported" for event in events)  # a late report changes only the trail
     return {
         **shown,
         "version": f"{shown['version']}.{reports}",

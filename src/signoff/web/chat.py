@@ -76,7 +76,7 @@ async def say(signoff: Deployment, caller: Calling, body: Prompt, response: Resp
         if error.status != 500:
             raise
         response.status_code, failure = 502, str(error)
-    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest(), failure)
+    return await asyncio.to_thread(_reply, conversation, await conversation.until_idle(), failure)
 
 
 @router.post(
@@ -94,16 +94,16 @@ async def resume(signoff: Deployment, caller: Calling, request: Request) -> Repl
     """Approve or reject what is pending, and return when the agent has answered or paused again."""
     body = await _read_resume(request)
     conversation = Conversation(signoff, caller, body.thread_id)
-    answers = _answers(await conversation.look(), body.approved, signoff.policy.require_id)
+    answers = _answers(await conversation.snapshot(), body.approved, signoff.policy.require_id)
     await asyncio.to_thread(signoff.ledger.decide, caller.person, answers, "chat")
-    return await asyncio.to_thread(_reply, conversation, await conversation.at_rest())
+    return await asyncio.to_thread(_reply, conversation, await conversation.until_idle())
 
 
 @router.get("/api/chat/{thread_id}")
 async def look(signoff: Deployment, caller: Calling, thread_id: str) -> Reply:
     """Where the conversation stands now. It does not wait."""
     conversation = Conversation(signoff, caller, thread_id)
-    return await asyncio.to_thread(_reply, conversation, await conversation.look())
+    return await asyncio.to_thread(_reply, conversation, await conversation.snapshot())
 
 
 async def _read_resume(request: Request) -> Resume:
@@ -140,7 +140,7 @@ def _answers(snapshot: Snapshot, approved: bool | dict[str, bool], require_id: b
     if isinstance(approved, bool):
         if require_id:
             raise Invalid("The policy sets require_id. Send approved as {tool_call_id: boolean}.")
-        if snapshot.running:  # what it pauses on next, the sender has not seen
+        if snapshot.running:  # it may pause on a call that the sender has not seen
             raise Conflict("The conversation is running. Look at it again when it has paused.")
         approved = dict.fromkeys(showing, approved)
     if unknown := sorted(approved.keys() - showing.keys()):
@@ -161,7 +161,7 @@ def _reply(conversation: Conversation, snapshot: Snapshot, failure: str | None =
     for pause in snapshot.pauses:
         if pause.request is None:
             interrupts.append(OtherInterrupt(id=pause.interrupt_id, value=pause.value))
-        elif not pause.moved_on:
+        elif not pause.is_stale:
             my_turn = cards.row(pause.request, me, people)["my_turn"]
             waiting = waiting or not my_turn
             value = views.interrupt_value(pause.request, people)  # with the approvals given since

@@ -21,7 +21,7 @@ from signoff.web.routing import Calling, Deployment, new_router
 
 router = new_router(prefix="/chat", include_in_schema=False)
 
-PAGE = 50  # conversations that the list grows by
+PAGE = 50  # conversations on one page of the list
 _FRAME = 0.05  # seconds between two drawings of a reply that is being written
 
 
@@ -98,7 +98,7 @@ async def look(
 ) -> HTMLResponse:
     """`shown` names the cards on screen, and `have` the version of the turns, which are then left out."""
     conversation = Conversation(signoff, caller, thread_id)
-    snapshot = await conversation.look()
+    snapshot = await conversation.snapshot()
     await conversation.open_own_requests(snapshot)
     return await asyncio.to_thread(_draw, request, conversation, snapshot, shown.split(","), have)
 
@@ -128,7 +128,7 @@ def _draw(
 
 
 def _may_retry(snapshot: Snapshot, turns: list[transcript.Turn]) -> bool:
-    """The ledger keeps a call from running twice. One that it does not know may have been cut off midway."""
+    """Only if every unanswered call is gated. An ungated one may have started, and would run twice."""
     unknown = any(call.request is None and call.reply is None for turn in turns for call in turn.calls)
     return snapshot.cut_short and not unknown
 
@@ -146,7 +146,7 @@ async def _events(conversation: Conversation) -> AsyncIterator[str]:
     latest: list[Args] = []
 
     async def listen() -> None:
-        async for message in conversation.being_written():
+        async for message in conversation.stream_reply():
             latest[:] = [message]
 
     yield "retry: 200\n\n"
@@ -182,11 +182,11 @@ async def stop(signoff: Deployment, caller: Calling, thread_id: str) -> None:
 @router.post("/{thread_id}/retry", status_code=204)
 async def retry(signoff: Deployment, caller: Calling, thread_id: str) -> None:
     conversation = Conversation(signoff, caller, thread_id)
-    snapshot = await conversation.look()
+    snapshot = await conversation.snapshot()
     requests = await asyncio.to_thread(transcript.requests_of, signoff, conversation.id, caller.person)
     if not _may_retry(snapshot, transcript.turns_of(snapshot.messages, requests)):
         raise Conflict("There is nothing to retry in this conversation.")
-    await conversation.go_on()
+    await conversation.start_run()
 
 
 @router.post("/{thread_id}/answer", status_code=204)

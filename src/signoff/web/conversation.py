@@ -37,8 +37,8 @@ class Pause:
     request: Request | None  # None for an interrupt that a tool raised by itself
 
     @property
-    def moved_on(self) -> bool:
-        """The ledger is ahead of the interrupt, so the waker is about to run the thread."""
+    def is_stale(self) -> bool:
+        """The request has changed since the interrupt was raised, so the waker is about to resume the run."""
         request = self.request
         return bool(
             request and (request.status != "pending" or request.review.revision != self.value["revision"])
@@ -94,7 +94,7 @@ class Conversation:
         if graph_id and graph_id not in self._server.graphs:
             raise Invalid(f"There is no graph {graph_id[:64]}. There are: {', '.join(self._server.graphs)}.")
         if await self._api.thread(self.id) is None:
-            # A row holds no messages until its first run has ended.
+            # The server lists a thread without its messages until its first run ends, so it needs a name.
             named = {"thread_name": title_of([{"type": "human", "content": prompt}])}
             try:
                 await self._api.create(self.id, graph_id or self._server.default_graph, named)
@@ -110,21 +110,21 @@ class Conversation:
 
     async def send(self, message_id: str, text: str) -> None:
         """Send a message once, however often this is called, and return when its run is queued."""
-        if all(message.get("id") != message_id for message in (await self.look()).messages):
-            await self.go_on(input={"messages": [{"role": "user", "content": text, "id": message_id}]})
+        if all(message.get("id") != message_id for message in (await self.snapshot()).messages):
+            await self.start_run(input={"messages": [{"role": "user", "content": text, "id": message_id}]})
 
     async def answer(self, interrupt_id: str, value: Any) -> None:
         """Answer an interrupt that is not the gate's."""
-        if all(pause.interrupt_id != interrupt_id for pause in (await self.look()).own_pauses):
+        if all(pause.interrupt_id != interrupt_id for pause in (await self.snapshot()).own_pauses):
             raise Conflict("The agent no longer waits for this answer.")
-        await self.go_on(command={"resume": {interrupt_id: value}})
+        await self.start_run(command={"resume": {interrupt_id: value}})
 
-    async def go_on(self, **how: Any) -> None:
+    async def start_run(self, **how: Any) -> None:
         """With no input or command, the run goes on from the last checkpoint."""
         with _refusals():
             await self._api.start_watched(self.id, await self._assistant(), **how)
 
-    async def being_written(self) -> AsyncIterator[Args]:
+    async def stream_reply(self) -> AsyncIterator[Args]:
         """The reply of the run that is going, each time that it has grown."""
         for run_id in (await self._api.active_runs(self.id))[:1]:
             known = await asyncio.to_thread(self._secrets, [])
@@ -133,12 +133,12 @@ class Conversation:
                     yield without_secrets(message, known)
 
     async def stop(self) -> None:
-        """Never while a decision is carried out: the waker would only start the run again."""
-        snapshot = await self.look()
+        """Refused while a decision is being carried out, since the waker would start the run again."""
+        snapshot = await self.snapshot()
         calls = await asyncio.to_thread(self.signoff.ledger.of_conversation, self.id, ("approved", "running"))
         # An allowed call that has paused by itself is approved, and waits.
         going = any(call.status == "running" or not call.execution.started for call in calls)
-        if going or any(pause.moved_on for pause in snapshot.pauses):
+        if going or any(pause.is_stale for pause in snapshot.pauses):
             raise Conflict("A call is running, and is not cut off. Try again when it has ended.")
         with _refusals():
             await self._api.cancel_runs(self.id)
@@ -149,12 +149,12 @@ class Conversation:
             await self._api.delete(self.id)
 
     async def open_own_requests(self, snapshot: Snapshot) -> None:
-        """A copied thread shows the original's requests. Woken, it asks for itself."""
+        """A copied thread still shows the original's requests. Waking it makes it open its own."""
         if any(pause.request is None and request_shown(pause.value) for pause in snapshot.pauses):
             graph_id = (await self.thread())["metadata"]["graph_id"]
             await asyncio.to_thread(self.signoff.wakeups.adopt, self.id, self.person.name, graph_id)
 
-    async def look(self) -> Snapshot:
+    async def snapshot(self) -> Snapshot:
         before = await self.thread()
         busy = await self._api.busy(before)
         state = await self._api.state(self.id)
@@ -162,7 +162,7 @@ class Conversation:
         after = await self.thread()
         # If the row changed meanwhile, the state may be from the middle of a run.
         changed = any(before[key] != after[key] for key in ("status", "updated_at"))
-        running = busy or changed or any(pause.moved_on for pause in pauses)
+        running = busy or changed or any(pause.is_stale for pause in pauses)
         failed = not running and after["status"] == "error"
         cut_short = state.unfinished and not running and not pauses
         cause = await self._api.cause_of_failure(after) if failed else ""
@@ -171,7 +171,7 @@ class Conversation:
         return Snapshot(messages, pauses, running, failed, cut_short, masks.scrub(cause, known))
 
     def _secrets(self, messages: list[Args]) -> list[str]:
-        """A call that was refused, or has yet to reach the gate, has no request that knows its secrets."""
+        """Those that the ledger knows, and those in calls that were refused or have not reached the gate."""
         known = prompts.secrets_by_conversation(self.signoff.db, [self.id])[self.id]
         for call in (call for message in messages for call in message.get("tool_calls") or ()):
             for tool in self.signoff.tools.named(call["name"]):
@@ -180,9 +180,9 @@ class Conversation:
                     known += tool.secrets_in(call["args"])
         return known
 
-    async def at_rest(self) -> Snapshot:
+    async def until_idle(self) -> Snapshot:
         deadline, pause = time.monotonic() + MAX_WAIT, 0.05
-        while (snapshot := await self.look()).running and time.monotonic() < deadline:
+        while (snapshot := await self.snapshot()).running and time.monotonic() < deadline:
             await asyncio.sleep(pause := min(pause * 1.3, 0.5))
         return snapshot
 

@@ -20,7 +20,7 @@ from signoff.web.language import N_
 
 Kind = Literal["line", "text", "number", "choice", "group", "list", "map", "optional"]
 NEW = "#"  # in the key of a blank item, which the page replaces with a number
-_MAX_BLANKS = 3  # blank items inside one another, since a schema may refer to itself
+_MAX_BLANKS = 3  # how deep blank items may nest, since a schema may refer to itself
 _ABSENT: Any = object()
 _TYPES: dict[type, str] = {
     bool: "boolean",
@@ -112,7 +112,7 @@ class Field:
         declared = schema.get("additionalProperties" if self.kind == "map" else "items")
         if isinstance(position, int) and position < len(fixed := schema.get("prefixItems", ())):
             declared = fixed[position]
-        if value is _ABSENT and held and not _resolve(declared, self._root):  # like its neighbours
+        if value is _ABSENT and held and not _resolve(declared, self._root):  # typed as the last item
             declared = {"type": _TYPES.get(type(held[-1][1]), "string")}
         return Field(name, key, declared, value, self._root)
 
@@ -198,7 +198,7 @@ def check_size(call: Call, most: int) -> None:
 def read(request: Request, reading: Reading) -> Args:
     """The arguments that the typed text changes. The tool's own validation comes after."""
     call, args = request.call, _form(request.call).read(reading, "")
-    for key in reading.typed:  # those that no field took; the page leaves out an item that was removed
+    for key in reading.typed:  # each field has taken its key out, so these belong to none
         reading.problems[key] = N_("The tool takes nothing by this name.")
     for name in call.args.keys() - args.keys():  # an edit can change an argument, but not take one away
         reading.problems[reading.keys[name]] = N_("This is needed.")

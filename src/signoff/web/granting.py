@@ -18,7 +18,7 @@ from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(tags=["Signoff"])
 
-_SPANS = (900, 3600, 8 * 3600, 86400, 7 * 86400)  # offered, beside the rule's own limit
+_SPANS = (900, 3600, 8 * 3600, 86400, 7 * 86400)  # the form offers these and the rule's own limit
 _NUMBER = {"type": "number"}
 
 
@@ -37,7 +37,7 @@ class Choices(BaseModel):
 def would_give(
     signoff: Signoff, request: core.Request, me: Person, wish: Any, revision: int | None = None
 ) -> Grant:
-    """The steps of `Ledger.decide`, with nothing stored."""
+    """The grant that this person's approval would give. Nothing is stored."""
     at = signoff.clock()
     approved = review.decide(request, me, Decision(type="approve", revision=revision), at, "preview")
     return grants.give(approved, signoff.judge(request.call, request.requester), me, wish, at)

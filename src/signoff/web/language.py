@@ -27,13 +27,13 @@ def _load(locale: str) -> NullTranslations:
     return translations
 
 
-# Read on import, since an error is worded on the event loop.
+# Loaded on import, because errors are translated on the event loop, where no file may be read.
 _TRANSLATIONS = {"en": NullTranslations(), "zh-Hans": _load("zh_Hans")}
 current: ContextVar[str] = ContextVar("signoff_language", default="en")
 
 
 @contextmanager
-def speaking(connection: HTTPConnection) -> Iterator[None]:
+def of_browser(connection: HTTPConnection) -> Iterator[None]:
     """Inside, `gettext` answers in the language that this browser prefers."""
     wanted = _RANGE.findall(connection.headers.get("accept-language", "").lower())
     best, weight = max(wanted, key=lambda found: float(found[1] or 1), default=("en", ""))

@@ -52,7 +52,7 @@ def render(request: HTTPConnection, template: str, status: int = 200, /, **value
     if values.get("me"):
         with request.app.state.signoff.db.read() as connection:
             values["freezes"] = freezes.in_force(connection)
-    with language.speaking(request):
+    with language.of_browser(request):
         html = _environment.get_template(template).render(values, language=language.current.get())
     return HTMLResponse(html.encode(errors="replace"), status, HEADERS)
 

@@ -37,7 +37,7 @@ def refusal(connection: HTTPConnection, error: SignoffError) -> Response:
         return error_page(connection, error.status, _on_a_page(error))
     detail, fields = str(error), error.fields if isinstance(error, Invalid) else {}
     if access.PERSON_HEADER in connection.headers:  # a page, which shows these as they are
-        with language.speaking(connection):
+        with language.of_browser(connection):
             detail, fields = wording.plain(detail), {key: wording.plain(text) for key, text in fields.items()}
     body = Refusal(detail=detail.encode(errors="replace").decode(), code=error.code)
     if fields:

@@ -76,7 +76,7 @@ async def sign_in(
 def _start_session(
     request: Request, signoff: Signoff, cookie: str, seconds: int, next: str, *, secure: bool
 ) -> Response:
-    signoff.accounts.sign_out(request.cookies.get(COOKIE, ""))  # the one it replaces
+    signoff.accounts.sign_out(request.cookies.get(COOKIE, ""))  # the session that this one replaces
     response = RedirectResponse(_safe_redirect(next), 303, HEADERS)
     # Lax, so that the link in a notice opens signed in. No GET changes anything.
     response.set_cookie(COOKIE, cookie, seconds, httponly=True, samesite="lax", secure=secure)

@@ -21,7 +21,7 @@ _EMOJI = (
 _JOINING = "[\u0620-\u06ff\u0750-\u077f\u0900-\u0dff]"  # Arabic script, and those of South Asia
 _RIGHT_TO_LEFT = "[\u05d0-\u05ea\u0620-\u06ff]"
 _FLAGS = "|".join("".join(chr(0xE0000 + ord(c)) for c in f"gb{part}\x7f") for part in ("eng", "sct", "wls"))
-# Where writing needs an invisible character. One at a time, so that a run of them can hide no message.
+# Where ordinary writing needs an invisible character. Only one is allowed, since a run could hide a message.
 _SPELLING = re.compile(
     f"\U0001f3f4(?:{_FLAGS})|{_EMOJI}[\ufe0e\ufe0f]?(?:\u200d(?={_EMOJI}))?|[0-9#*]\ufe0f\u20e3"
     f"|{_JOINING}[\u200c\u200d](?={_JOINING}|\\s|$)|{_RIGHT_TO_LEFT}[\u200e\u200f]|\r\n"

@@ -82,7 +82,7 @@ def turns_of(messages: list[Args], requests: list[Request]) -> list[Turn]:
                     _shown(own[0], reply) if own else ShownCall(call["name"], call["args"], None, reply)
                 )
             turns.append(Turn(str(message.get("id") or position), kind, text_of(message), calls))
-    # Those of sub-agents, and of messages that a summary has replaced.
+    # Requests with no message: those of sub-agents, and those whose messages a summary has replaced.
     others = [_shown(r, None) for r in requests if r.review.listed and r in unpaired[r.origin.call_id]]
     return [*reversed(turns), *([Turn("others", "others", calls=others)] if others else [])]
 
