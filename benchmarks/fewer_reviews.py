@@ -10,15 +10,14 @@ from benchmarks import support_team
 from benchmarks.measure import scratch
 from benchmarks.support_team import APPROVE, GRANTS, POLICY, Work
 from signoff import Signoff
-from signoff.core.execution import Outcome
-from signoff.core.recheck import Reading
-from signoff.core.request import Args, Call, Origin, Person, Request, digest
+from signoff.core.execution import Claim, Outcome
+from signoff.core.opening import Submission
+from signoff.core.request import Args, Call, Origin, Person, Reading, Request, digest
 from signoff.ledger.ledger import Answer
 from signoff.policy import drafting, history
 from signoff.policy.rules import parse_policy
 from signoff.policy.suggest import Advice, suggest
 from signoff.settings import load_settings
-from signoff.submission import submit
 
 MONDAY = datetime(2030, 1, 7, tzinfo=UTC)
 REVIEWERS = [Person(name, ("finance", "reviewer")) for name in ("rita", "sam", "tao")]
@@ -30,7 +29,7 @@ class StandInTool:
     name = id = ""
 
     def reread(self, call: Call) -> Reading:
-        return Reading()
+        return Reading(call)
 
     def revise(self, call: Call, changes: Args) -> Call:
         args = call.args | changes
@@ -68,21 +67,25 @@ class Team:
                 tally.unasked += 1
                 tally.wrong += [one] * (one.answer != APPROVE)
             if request.status == "running":
-                self.signoff.ledger.report(request.id, "worker", Outcome("finish", "Done."))
+                self.signoff.ledger.finish(request.id, "worker", Outcome("finish", "Done."))
         return tally
 
     def submit(self, one: Work) -> Request:
         self.now, args, id = one.at, one.args, digest(one.ticket, one.at)
         call = Call(name=one.tool, sent=args, args=args, policy_args=args, facts=one.facts, description="")
         origin = Origin(conversation=one.ticket, turn=one.ticket, place=id)
-        return submit(self.signoff, id, one.agent, call, origin, claim="worker")
+        return self.signoff.ledger.open(
+            Submission(id, one.agent, call, origin), Claim("worker", Reading(call))
+        )
 
     def _review(self, request: Request, answer: Args, number: int) -> Request:
         self.now += timedelta(seconds=10 + int(request.id[:4], 16) % 40)
         for person in (REVIEWERS * 2)[number % 3 :][:2]:
             if request.status == "pending":
                 given = [Answer(request.id, answer)]
-                [request] = self.signoff.ledger.decide(person, given, "benchmark", claim="worker")
+                [request] = self.signoff.ledger.decide(
+                    person, given, "benchmark", claim=Claim("worker", Reading(request.call))
+                )
                 answer = APPROVE
         return request
 

@@ -11,7 +11,8 @@ from langgraph.types import Command
 
 from agent import build_graph
 from signoff import Signoff
-from signoff.core.request import LOCAL
+from signoff.core.execution import Claim
+from signoff.core.request import LOCAL, Reading
 from signoff.errors import Conflict, Invalid
 from signoff.ledger.ledger import Answer
 from tests.scripted import Scripted
@@ -61,6 +62,11 @@ class Chat:
     @property
     def results(self):
         return [message.text for message in self.messages if isinstance(message, ToolMessage)]
+
+
+def claim(request, token):
+    """For a call with no facts, as a worker would make it."""
+    return Claim(token, Reading(request.call))
 
 
 def enrol(signoff, *people):

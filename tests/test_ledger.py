@@ -11,7 +11,7 @@ from signoff.errors import Conflict, Forbidden, Invalid, NotFound
 from signoff.ledger import audit, listing
 from signoff.ledger.ledger import Answer
 from tests.harness import APPROVE, REJECT, edit
-from tests.inprocess import Chat, enrol, payments
+from tests.inprocess import Chat, claim, enrol, payments
 from tests.scripted import call
 
 TEAM = """
@@ -155,7 +155,7 @@ def lapsed():
     """An approved call whose worker, `dead`, claimed it and fell silent."""
     case = Case()
     case.decide(RITA, APPROVE)
-    case.ledger.claim(case.ledger.find(case.id), "dead")
+    case.ledger.start(case.id, claim(case.ledger.find(case.id), "dead"))
     case.chat.advance(seconds=12)
     case.ledger.sweep()
     return case
@@ -169,8 +169,8 @@ def test_a_lapsed_claim_is_unknown_and_does_not_run_again():
 def test_a_late_result_replaces_unknown_but_not_what_a_person_settled():
     open_, settled = lapsed(), lapsed()
     settled.ledger.settle(settled.id, RITA, happened=False)
-    assert open_.ledger.report(open_.id, "dead", Outcome("finish")).status == "done"
-    assert settled.ledger.report(settled.id, "dead", Outcome("finish", "Paid.")).status == "failed"
+    assert open_.ledger.finish(open_.id, "dead", Outcome("finish")).status == "done"
+    assert settled.ledger.finish(settled.id, "dead", Outcome("finish", "Paid.")).status == "failed"
     late = listing.list_events(settled.ledger.db, RITA, request_id=settled.id).items[-1]
     assert (late["event"], late["data"]) == ("reported", {"outcome": "done", "result": "Paid."})
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,6 @@ from langchain_core.tools import tool
 from langgraph.types import Command
 
 from agent import current_call
-from signoff.core import execution
 from signoff.core.request import LOCAL, OPEN, Person
 from signoff.errors import Conflict, Invalid
 from signoff.ledger import audit, listing
@@ -73,7 +73,7 @@ class Promises(RuleBasedStateMachine):
         return self.ledger.get(request_id, LOCAL)
 
     def let_pass(self, request_id, span):
-        self.ledger.change(request_id, lambda request: execution.advance(request, self.ledger.clock() + span))
+        replace(self.ledger, clock=lambda: self.ledger.clock() + span).tick(request_id)
 
     def run(self, value, config=None):
         with suppress(Died):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from signoff.deployment import Signoff
     from signoff.errors import OutcomeUnknown, SignoffError
+    from signoff.executor import current_call
     from signoff.langgraph.tool import gated
-    from signoff.workers import current_call
 
 __all__ = ["OutcomeUnknown", "Signoff", "SignoffError", "current_call", "gated"]
 
@@ -15,7 +15,7 @@ _HOMES = {
     "OutcomeUnknown": "signoff.errors",
     "Signoff": "signoff.deployment",
     "SignoffError": "signoff.errors",
-    "current_call": "signoff.workers",
+    "current_call": "signoff.executor",
     "gated": "signoff.langgraph.tool",
 }
 

@@ -4,6 +4,7 @@ import threading
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection
@@ -11,6 +12,7 @@ from sqlalchemy import Connection
 from signoff.core import secrets
 from signoff.core.request import Args, Call, Clock, Request, Verdict, system_clock
 from signoff.core.tools import Toolbox
+from signoff.executor import Executor
 from signoff.identity.accounts import Accounts
 from signoff.identity.people import People
 from signoff.ledger import policies
@@ -18,12 +20,12 @@ from signoff.ledger.database import Database, location_of
 from signoff.ledger.grants import Grants
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.wakeups import Wakeups
+from signoff.ledger.world import Read, Rules
 from signoff.notify.notices import Notices
 from signoff.notify.routes import check_routes, names_for
 from signoff.notify.webhooks import Webhooks
 from signoff.policy.rules import Policy, load_policy, parse_policy
 from signoff.settings import Settings, load_settings
-from signoff.workers import Workers
 
 if TYPE_CHECKING:
     from signoff.server.runtime import Server
@@ -53,20 +55,32 @@ class Signoff:
         lease = timedelta(seconds=settings.lease)
         self.grants = Grants(self.people, lambda: self.policy.keys)
         self.ledger = Ledger(
-            self.db, self.judge, self.tools, self.people, self.grants, clock, lease, [self.notices.queue]
+            self.db, self._rules, self.tools, self.grants, clock, lease, [self.notices.queue]
         )
-        self.workers = Workers(self.ledger)
+        self.executor = Executor(self.ledger)
         self.chat_examples: tuple[str, ...] | None = None  # set by an agent whose model is a stand-in
         self.server: Server | None = None  # set when a LangGraph server loads the app
         self.serving = threading.Event()  # and this, once that app has started
 
+    def _rules(self, read: Read, newest: int) -> Rules:
+        """A server judges by the newest policy on record, also before it has come round to following it."""
+        followed, policy = self.policy_version, self.policy
+        if followed and newest > followed.number:
+            with read() as connection:
+                policy = _parsed(policies.newest(connection) or followed)
+        return Rules(partial(self._judge, policy, read), policy.keys)
+
     def judge(self, call: Call, requester: str, connection: Connection | None = None) -> Verdict:
-        policy, alone, roles = self.policy, self.people.is_operator(requester), None
+        read: Read = (lambda: nullcontext(connection)) if connection else self.db.read
+        return self._judge(self.policy, read, call, requester)
+
+    def _judge(self, policy: Policy, read: Read, call: Call, requester: str) -> Verdict:
+        alone, roles = self.people.is_operator(requester), None
         if policy.reads_roles and alone:
             roles = ("admin", *policy.deciding_roles)
         elif policy.reads_roles:
-            with nullcontext(connection) if connection else self.db.read() as reader:
-                person = self.people.present(reader, [requester]).get(requester)
+            with read() as connection:
+                person = self.people.present(connection, [requester]).get(requester)
             roles = person.own_roles if person else None
         real = secrets.reveal(call)  # on a mask, a rule that denies would not match
         scope: Args = {"facts": real.facts, "roles": roles, "now": self.clock(), "self_approval": alone}
@@ -92,9 +106,14 @@ class Signoff:
                 connection, after=self.policy_version.number if self.policy_version else 0
             )
         if version:
-            self._adopt(parse_policy(version.text, f"Policy version {version.number}"), version)
+            self._adopt(_parsed(version), version)
 
     def _adopt(self, policy: Policy, version: policies.Version) -> None:
         with self._changing_policy:
             if self.policy_version is None or version.number >= self.policy_version.number:
                 self.policy, self.policy_version = policy, version
+
+
+@lru_cache(maxsize=2)
+def _parsed(version: policies.Version) -> Policy:
+    return parse_policy(version.text, f"Policy version {version.number}")

@@ -95,7 +95,7 @@ class Harness:
 
     @contextmanager
     def _inside(self, given: dict[str, Any]) -> Iterator[None]:
-        from signoff.workers import CurrentCall, as_current
+        from signoff.executor import CurrentCall, as_current
 
         key = given.get("request_id") or uuid4().hex
         usual: dict[str, Any] = {

@@ -15,8 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from signoff import OutcomeUnknown, gated
 from signoff.core.request import Person
 from signoff.errors import Conflict, Unavailable
-from signoff.ledger import neighbours
-from tests.harness import APPROVE, edit, until
+from tests.harness import APPROVE, edit
 from tests.inprocess import Chat, enrol, payments
 from tests.own_tools import driver
 from tests.own_tools.test_other_graphs import tool_node_graph
@@ -244,28 +243,9 @@ def test_of_two_calls_that_were_approved_together_on_the_same_facts_one_pays_and
     assert (paid, sorted(waiting)) == ([120], [0, 1])
 
 
-def test_a_call_that_starts_just_after_the_look_for_running_ones_is_noticed(database, monkeypatch):
-    paid, ((first, one), (second, other)) = refunds(delay=1)
-    first.decide(one, APPROVE)
-    second.decide(other, APPROVE)
-    look = neighbours.same_tool_running
-
-    def overtaken(connection, request):
-        monkeypatch.setattr(neighbours, "same_tool_running", look)
-        found = look(connection, request)
-        pool.submit(first.run, None)
-        until(lambda: first.request(one).status != "approved")
-        return found
-
-    monkeypatch.setattr(neighbours, "same_tool_running", overtaken)
-    with ThreadPoolExecutor(1) as pool:
-        asked_again = second.run(None)
-    assert (paid, len(asked_again)) == ([120], 1)
-
-
-def test_facts_that_are_new_each_time_or_named_volatile_do_not_ask_again():
+def test_a_fact_that_is_named_volatile_does_not_ask_again():
     (paid, pay), age = payments(), [1]
-    held = gated(pay, preview=lambda args: {"id": uuid4().hex, "age": age[0]}, volatile=["age"])
+    held = gated(pay, preview=lambda args: {"age": age[0]}, volatile=["age"])
     chat = Chat(PAY, tools=[held])
     chat.say()
     age[0] = 2
@@ -339,8 +319,8 @@ def test_an_error_handler_does_not_swallow_a_call_that_must_wait_for_a_restart(s
     paid, pay = payments()
     chat = driver.Chat(tool_node_graph([gated(pay)], PAY, handle_tool_errors=True))
     signoff.approve(chat.say()[0])
-    signoff.deployment.workers.stop(0)
+    signoff.deployment.executor.stop(0)
     with pytest.raises(Unavailable, match="stopping"):
         chat.send(None)
-    signoff.deployment.workers.stopping = False
+    signoff.deployment.executor.stopping = False
     assert (chat.send(None), paid) == ([], [("ann", 900)])

@@ -13,14 +13,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from signoff import Signoff, SignoffError
+from signoff.core.change import Change
 from signoff.core.execution import Outcome
-from signoff.core.request import LOCAL, Call, Origin, Person, Request, Review, Status
+from signoff.core.opening import Submission
+from signoff.core.request import LOCAL, Call, Origin, Person, Status
 from signoff.core.transitions import TRANSITIONS
 from signoff.errors import Conflict
 from signoff.ledger import audit, freezes, listing
 from signoff.ledger.ledger import Answer
 from signoff.policy.rules import Policy
 from signoff.testing import Clock
+from tests.inprocess import claim
 
 STEPS = {(source, target) for sources, target in TRANSITIONS.values() for source in sources}
 POLICIES = [{}, {"default": "allow"}, {"default": "deny"}, {"rule": [{"tool": "*", "approvals": 2}]}]
@@ -30,14 +33,9 @@ TOKENS = st.sampled_from("ab")
 _NO_STATUS = {"opened", "decided", "refused", "changed", "settled", "reported", "escalated"}
 
 
-def opened(signoff, *, idempotent=False, claim=None):
+def opened(signoff, *, idempotent=False):
     call = Call(name="pay", sent={}, args={}, policy_args={}, description="Pay", idempotent=idempotent)
-    review = Review(verdicts=(signoff.judge(call, "ann"),), original_args={})
-    origin = Origin(conversation=uuid4().hex)
-    request = Request(
-        id=uuid4().hex, requester="ann", created_at=signoff.clock(), call=call, review=review, origin=origin
-    )
-    return signoff.ledger.open(request, claim=claim)
+    return signoff.ledger.open(Submission(uuid4().hex, "ann", call, Origin(conversation=uuid4().hex)))
 
 
 def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
@@ -79,7 +77,9 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
         @rule(token=TOKENS)
         def claim(self, token):
             before = self.request
-            started = ledger.claim(before, token).execution.attempts > before.execution.attempts
+            started = (
+                ledger.start(self.id, claim(before, token)).execution.attempts > before.execution.attempts
+            )
             assert not (started and self.frozen)
             self.starts += started
 
@@ -94,7 +94,7 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
 
         @rule(token=TOKENS, step=st.sampled_from(["finish", "fail", "lose_track"]))
         def report(self, token, step):
-            ledger.report(self.id, token, Outcome(step))
+            ledger.finish(self.id, token, Outcome(step))
 
         @rule(step=st.sampled_from(["finish", "fail", "lose_track"]))
         def run(self, step):
@@ -120,8 +120,7 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
             before = self.request
             if status != before.status and (before.status, status) not in STEPS:
                 with pytest.raises(Conflict):
-                    ledger.change(self.id, lambda request: request.but(status=status))
-                assert self.request == before
+                    Change.of(before).step(before.but(status=status))
 
         @invariant()
         def a_call_starts_once_unless_it_is_idempotent_and_then_is_not_called_off(self):
@@ -152,12 +151,12 @@ def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
 def test_no_step_approves_a_request_that_lacks_its_approvals_or_reopens_one_that_has_ended():
     signoff = Signoff()
     pending, done = opened(signoff), opened(signoff)
-    signoff.ledger.decide(LOCAL, [Answer(done.id, True)], "test", claim="a")
-    signoff.ledger.report(done.id, "a", Outcome("finish"))
+    signoff.ledger.decide(LOCAL, [Answer(done.id, True)], "test", claim=claim(done, "a"))
+    done = signoff.ledger.finish(done.id, "a", Outcome("finish"))
     tries = [
         (pending, {"status": "approved"}),
         *product([done], [{"status": "running"}, {"result": "other"}]),
     ]
     for request, change in tries:
         with pytest.raises(Conflict):
-            signoff.ledger.change(request.id, lambda stored, change=change: stored.but(**change))
+            Change.of(request).step(request.but(**change))

@@ -4,12 +4,13 @@ import pytest
 
 from signoff import Signoff
 from signoff.core import caller_tool
+from signoff.core.opening import Submission
 from signoff.core.request import LOCAL, Origin
 from signoff.ledger.ledger import Answer
-from signoff.submission import submit as submit_in_process
 from tests.callers.steps import act, post, submit
 from tests.harness import APPROVE, Server, edit, until
 from tests.harness.receiver import SECRET, Receiver
+from tests.inprocess import claim
 
 MAIL = "send_email to=ann@example.com subject={} body=Hello"
 
@@ -65,10 +66,10 @@ def test_a_tool_that_comes_later_under_the_same_name_is_not_matched_to_the_call(
     policy("")
     signoff = Signoff()
     call = caller_tool.describe("refund_order", {"cents": 5}, None, idempotent=False)
-    submit_in_process(signoff, "a" * 32, "local", call, Origin(via="http"))
+    signoff.ledger.open(Submission("a" * 32, "local", call, Origin(via="http")))
     signoff.tools.search_with(lambda graph, build: [refund_order.spec.within(signoff)])
     [request] = signoff.ledger.decide(LOCAL, [Answer("a" * 32, edit("refund_order", cents=4))], "test")
-    claimed = signoff.ledger.claim(request, "token")
+    claimed = signoff.ledger.start(request.id, claim(request, "token"))
     assert (claimed.status, claimed.call.args, claimed.call.facts) == ("running", {"cents": 4}, {})
 
 

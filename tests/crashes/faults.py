@@ -11,9 +11,9 @@ from pathlib import Path
 from langchain_core.tools import tool
 
 from agent.models import Model
+from signoff.executor import Executor, Run
 from signoff.ledger.ledger import Ledger
 from signoff.server.api import Api
-from signoff.workers import Workers
 from tests.harness import until
 
 PARKED = Path.cwd() / "parked"
@@ -67,26 +67,26 @@ async def _create(original, host, thread_id, *args):
     return await original(host, thread_id, *args)
 
 
-@_wrap(Ledger, "claim")
-def _claim(original, ledger, request, *args, **kwargs):
+@_wrap(Executor, "start")
+def _start(original, executor, job, request, *args, **kwargs):
     _park(request, "woken")
-    return original(ledger, request, *args, **kwargs)
+    return original(executor, job, request, *args, **kwargs)
 
 
-@_wrap(Workers, "running")
+@_wrap(Run, "context")
 @contextmanager
-def _running(original, workers, request, *args):
-    with original(workers, request, *args):
-        _park(request, "claimed")
+def _running(original, run):
+    with original(run):
+        _park(run.request, "claimed")
         yield
 
 
-@_wrap(Workers, "report")
-def _report(original, workers, request, *args):
-    _park(request, "effect")
-    output = original(workers, request, *args)
+@_wrap(Ledger, "finish")
+def _finish(original, ledger, request_id, *args):
+    _park(ledger.find(request_id), "effect")
+    request = original(ledger, request_id, *args)
     _park(request, "stored")
-    return output
+    return request
 
 
 @_wrap(Model, "areply")

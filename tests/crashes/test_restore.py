@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from signoff import Signoff
 from signoff.cli.main import app
-from signoff.core.restoring import MAY_HAVE_RUN
+from signoff.core.recheck import MAY_HAVE_RUN
 from signoff.errors import StaleRevision
 from signoff.ledger import audit, backups
 from signoff.ledger.database import Database

@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from signoff.submission import submit
 from sqlalchemy import Engine, event
 
 from signoff import Signoff
@@ -13,7 +14,6 @@ from signoff.core.views import interrupt_value
 from signoff.ledger.ledger import Answer
 from signoff.server.reconcile import ThreadView
 from signoff.server.waker import Waker
-from signoff.submission import submit
 
 
 class Served:
@@ -89,7 +89,7 @@ def test_the_commits_of_one_approved_call(served, shared, thinking, commits):
     served.wait(1)
     served.ledger.claim(request, "claim")
     served.wait(1)
-    served.ledger.report("r", "claim", Outcome("finish", "Paid."))
+    served.ledger.finish("r", "claim", Outcome("finish", "Paid."))
     served.wait(1)
     served.threads["thread"] = ThreadView("idle")
     served.wait(10)

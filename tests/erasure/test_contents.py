@@ -107,7 +107,7 @@ def test_no_replay_or_fork_runs_an_erased_call_or_brings_it_back(signoff, decisi
         assert "__interrupt__" not in result and "were erased" in result["messages"][-1].text
     with pytest.raises(Conflict):
         chat.ledger.decide(LOCAL, [Answer(request_id, {"type": "approve"})], "test")
-    chat.ledger.report(request_id, "late", Outcome("finish", f"Paid {NAME}."))
+    chat.ledger.finish(request_id, "late", Outcome("finish", f"Paid {NAME}."))
     assert (len(paid), holders()) == (runs, [])
     assert listing.trail(chat.signoff.db, request_id)[0][-1]["data"] == {"outcome": "done"}
     verified(signoff)

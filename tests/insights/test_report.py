@@ -63,7 +63,7 @@ def team(team_under):
             team.now = request.created_at + timedelta(seconds=seconds)
             [request] = ledger.decide(person, [Answer(request.id, answer)], "test", claim="worker")
         if request.status == "running":
-            ledger.report(request.id, "worker", Outcome(end, "Over."))
+            ledger.finish(request.id, "worker", Outcome(end, "Over."))
         return request
 
     make(0, "pay", 1)

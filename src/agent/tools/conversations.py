@@ -4,8 +4,8 @@ from uuid import UUID
 from langchain_core.tools import tool
 
 from signoff import current_call, entry, gated
-from signoff.core.asking import asker
 from signoff.core.messages import title_of
+from signoff.core.tools import asker
 from signoff.errors import OutcomeUnknown
 
 if TYPE_CHECKING:
@@ -27,7 +27,11 @@ def what_goes(args: dict[str, Any]) -> dict[str, Any]:
     return {"title": title_of(messages), "messages": len(messages)}
 
 
-@gated(summary="Delete one of the requester's conversations", preview=what_goes)
+@gated(
+    summary="Delete one of the requester's conversations",
+    preview=what_goes,
+    subject=lambda args: f"conversation:{args['conversation_id']}",
+)
 @tool
 def delete_conversation(conversation_id: UUID) -> str:
     """Delete another conversation of the user's, by its thread id."""

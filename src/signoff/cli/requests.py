@@ -8,7 +8,7 @@ import typer
 from signoff.cli import render
 from signoff.cli.api import Api, Json
 from signoff.cli.terminal import AsJson, field, parse_pairs, print_json, say
-from signoff.core.restoring import MAY_HAVE_RUN
+from signoff.core.recheck import MAY_HAVE_RUN
 from signoff.errors import Conflict, Invalid, SignoffError
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a unique start of it.")]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from signoff.core import masks, secrets
 from signoff.core.limits import check_limits, check_showable, untext
-from signoff.core.recheck import Reading
-from signoff.core.request import Args, Call, digest, same
+from signoff.core.request import Args, Call, Reading, digest, same
 from signoff.errors import Invalid
 
 MAX_VALUES = 5000  # a card draws each one, and a megabyte holds hundreds of thousands
@@ -19,7 +18,7 @@ class CallerTool:
     id: str
 
     def reread(self, call: Call) -> Reading:
-        return Reading()
+        return Reading(call)
 
     def secrets_in(self, args: Args) -> list[str]:
         return []

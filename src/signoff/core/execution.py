@@ -1,11 +1,18 @@
-"""The life of an approved call: one worker claims it, holds a lease, and reports what came of it."""
+"""The life of an approved call: `start` claims it for one worker, which holds a lease until `finish`.
 
+`start` is the only way for a request to become `running`, and it runs inside the ledger's transaction. All
+that it relies on comes from the `World` of that transaction, except the tool's facts. Those were read before
+the lock was taken, so they carry the ledger's version, and `start` refuses them if they may be out of date.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple, Protocol
 
-from signoff.core import review
-from signoff.core.request import Person, Request
+from signoff.core import grants, recheck, review
+from signoff.core.change import Change, Event, changed
+from signoff.core.request import Call, Charge, Person, Reading, Request, Verdict
 from signoff.core.transitions import TRANSITIONS, call_off, move
 from signoff.errors import Conflict
 
@@ -14,27 +21,249 @@ _TO_CLAIM = timedelta(days=1)  # the least time that an approval waits for its H
 
 
 @dataclass(frozen=True)
+class Claim:
+    """A worker's bid to run a call."""
+
+    token: str  # the fencing token: only its holder can renew the lease or report the outcome
+    reading: Reading
+    exempt: tuple[str, ...] = ()  # the requests that this call runs inside, and those that its preview made
+    can_wait: bool = True  # for its subject to be free
+
+
+@dataclass(frozen=True)
 class Outcome:
     step: Literal["finish", "fail", "lose_track", "release"]
     result: str | None = None
     output: tuple[str, str] | None = None
     paused: bool = False  # released by a call that waits for input of its own, so no attempt was lost
+    overdue: bool = False  # given up at its time limit, so it may still be running
 
 
-def claim(request: Request, token: str, lease_until: datetime) -> Request:
-    attempts = request.execution.attempts + 1
-    return move(request, "claim").with_execution(
-        claim=token, lease_until=lease_until, started=True, attempts=attempts
+class Rival(NamedTuple):
+    """A call that has started on one of the same subjects."""
+
+    request: Request
+    moved: bool  # it has started or ended since the facts were read
+
+
+class World(Protocol):
+    """Everything beside the request that a command reads, as it stands in the command's transaction."""
+
+    now: datetime
+    lease: timedelta
+
+    def judge(self, call: Call, requester: str) -> Verdict:
+        """By the newest version of the policy."""
+
+    def people(self, names: Sequence[str]) -> Mapping[str, Person]:
+        """With their present roles, where those are known."""
+
+    def freeze_on(self, request: Request) -> str | None:
+        """The sentence of a freeze that keeps the call from starting."""
+
+    def past_budget(self, charges: Sequence[Charge]) -> Charge | None:
+        """A budget that has no room for its charge. One that denies comes first."""
+
+    def why_grant_ended(self, grant_id: str) -> str | None: ...
+
+    def rivals(self, subjects: Sequence[str]) -> Sequence[Rival]:
+        """Those that have moved since the facts were read, and those that have not ended."""
+
+
+class Outdated(Exception):
+    """The facts must be read again, once `rival` is out of the way. Nothing was stored."""
+
+    def __init__(self, rival: Request | None = None) -> None:
+        self.rival = rival
+
+
+def start(change: Change, claim: Claim, world: World) -> None:
+    """Start an approved call, unless it must end, be asked about again, or wait. Raises `Outdated`."""
+    reading, request = claim.reading, change.step(advance(change.new, world.now))
+    if request.status != "approved":
+        return
+    if reading.of != request.call:
+        raise Outdated
+    retry = request.execution.started  # its first attempt was checked, and has spent from its budgets
+    verdict = world.judge(reading.call or request.call, request.requester)
+    relied = not retry and relies_on_facts(request, verdict, reading)
+    if relied and (rival := rival_in_the_way(request, claim, world)):
+        if claim.can_wait:
+            raise Outdated(rival)
+        if _approved_by_a_person(request):
+            return
+
+    if check_again(change, reading, world, starting=True).status != "approved":
+        return
+    request = change.new
+    if not retry:
+        denial, hold = screen(request, verdict, world)
+        if denial:
+            change.step(call_off(request, "deny", denial))
+            return
+        if hold := hold or (doubt_about_facts(request, claim, world) if relied else None):
+            change.step(
+                _ask_a_person(request, verdict, hold, world.now), Event("changed", "system", {"why": hold})
+            )
+            return
+    if world.freeze_on(request):
+        return
+
+    running = move(request, "claim").with_execution(
+        claim=claim.token,
+        lease_until=world.now + world.lease,
+        started=True,
+        attempts=request.execution.attempts + 1,
+    )
+    if not retry:
+        change.charges = _charges(request, verdict)
+        running = running.with_execution(subjects=reading.subjects, relied_on_facts=relied)
+    change.step(running)
+
+
+def check_again(change: Change, reading: Reading, world: World, *, starting: bool = False) -> Request:
+    """Check all that the request's approvals rely on, and end it if today's policy or its tool refuses it."""
+    request = change.new
+    if request.status not in ("pending", "approved"):
+        return request
+    for vote in () if request.execution.started else review.approving_votes(request):
+        if vote.grant and (why := world.why_grant_ended(vote.grant)):
+            asked = grants.take_back(request, vote, why)
+            change.step(asked, changed(request, asked))
+    verdict = refresh(change, reading, world, starting=starting)
+    objection = reading.objection if starting and reading.of == change.new.call else None
+    return change.step(recheck.end_if_refused(change.new, verdict, objection))
+
+
+def refresh(change: Change, reading: Reading, world: World, *, starting: bool = False) -> Verdict:
+    """Bring a request in line with today's facts, policy and roles. Returns today's verdict."""
+    old = change.step(advance(change.new, world.now))
+    reading = reading if reading.of == old.call else Reading(old.call)
+    verdict = world.judge(reading.call or old.call, old.requester)
+    new = recheck.refresh(old, reading, verdict, world.people(review.approvers(old)), world.now, starting)
+    told = new.review.changes != old.review.changes or new.call != old.call
+    change.step(new, *([changed(old, new)] if told else []))
+    return verdict
+
+
+# Subjects
+
+
+def relies_on_facts(request: Request, verdict: Verdict, reading: Reading) -> bool:
+    """A person or a grant approves a call as its preview shows it. A rule relies only on what it reads."""
+    asked = any(rule.effect == "ask" for rule in (*request.review.verdicts, verdict))
+    return reading.previewed and (asked or verdict.reads_facts)
+
+
+def _rivals(request: Request, claim: Claim, world: World) -> list[Rival]:
+    found = world.rivals(claim.reading.subjects)
+    return [rival for rival in found if rival.request.id not in (request.id, *claim.exempt)]
+
+
+def _holds_its_subjects(request: Request) -> bool:
+    """A call does while it runs, and between its attempts."""
+    return request.status == "running" or (request.status == "approved" and request.execution.attempts > 0)
+
+
+def rival_in_the_way(request: Request, claim: Claim, world: World) -> Request | None:
+    """A call that holds one of the subjects, or else one that may have changed them since they were read."""
+    rivals = _rivals(request, claim, world)
+    holders = (rival.request for rival in rivals if _holds_its_subjects(rival.request))
+    return next(holders, None) or next((rival.request for rival in rivals if rival.moved), None)
+
+
+def doubt_about_facts(request: Request, claim: Claim, world: World) -> str | None:
+    """Why a person must look first: the facts cannot show what an unsettled call on the subject will do.
+
+    No rule or grant goes past such a call. An approval does, unless the call may still be at work and the
+    approver was not told of it.
+    """
+    by_a_person = _approved_by_a_person(request)
+    blocking = None if claim.can_wait else rival_in_the_way(request, claim, world)
+    others = [rival.request for rival in _rivals(request, claim, world)]
+    unsettled = [other for other in others if _may_still_act(other)]
+    if not by_a_person:
+        unsettled += [other for other in others if other.status == "unknown" or other == blocking]
+    if not unsettled:
+        return None
+    why = f"Request {unsettled[0].id[:8]} has the same subject and is not settled, so the facts may change."
+    return None if by_a_person and request.review.held == why else why
+
+
+def _may_still_act(request: Request) -> bool:
+    """It has outlasted its time limit, or it has paused and will go on without being judged again."""
+    execution = request.execution
+    if request.status == "approved":
+        return execution.relied_on_facts and not execution.attempts
+    return request.status == "unknown" and execution.overdue
+
+
+def _approved_by_a_person(request: Request) -> bool:
+    return any(not vote.grant for vote in review.approving_votes(request))
+
+
+def _ask_a_person(request: Request, verdict: Verdict, why: str, at: datetime) -> Request:
+    if review.approvers(request):
+        request = review.new_revision(request, request.call)
+    return review.count_votes(review.add_rule(request, verdict.but(effect="ask"), at).with_review(held=why))
+
+
+# Budgets and freezes
+
+
+def screen(request: Request, verdict: Verdict, world: World) -> tuple[str | None, str | None]:
+    """Why the call is denied, and else why it cannot run unasked."""
+    over = world.past_budget(_charges(request, verdict))
+    if over and over.over == "deny":
+        return f"the policy denies it: under {verdict.rule}, {_past(over)}", None
+    if _is_unasked(request, verdict) and (freeze := world.freeze_on(request)):
+        return None, freeze
+    return None, f"The policy would allow this, but {_past(over)}." if over else None
+
+
+def _is_unasked(request: Request, verdict: Verdict) -> bool:
+    return verdict.effect == "allow" and not review.approvers(request)
+
+
+def _charges(request: Request, verdict: Verdict) -> tuple[Charge, ...]:
+    """An `allow` rule's pot counts what ran unasked. An `ask` rule's counts all."""
+    counts = verdict.effect == "ask" or _is_unasked(request, verdict)
+    return verdict.charges if counts and not request.is_question else ()
+
+
+def _past(charge: Charge) -> str:
+    if charge.amount is None:
+        return f"its share of the budget of {charge.words} is negative, or cannot be worked out"
+    return f"it would go past the budget of {charge.words}"
+
+
+# After the start
+
+
+def holds_claim(request: Request, token: str) -> bool:
+    return request.execution.claim == token
+
+
+def renew(request: Request, token: str, until: datetime, slow: bool) -> Request:
+    """A `slow` call is listed in the inbox, even if nobody was asked about it."""
+    if request.status != "running" or not holds_claim(request, token):
+        return request
+    return request.with_review(listed=slow or request.review.listed).with_execution(
+        lease_until=until, slow=slow
     )
 
 
-def report(request: Request, token: str, outcome: Outcome) -> Request:
+def finish(change: Change, token: str, outcome: Outcome) -> None:
     """A worker's word counts until the request is settled or claimed again, even if its lease has lapsed."""
-    if request.execution.claim != token or request.status not in TRANSITIONS[outcome.step][0]:
-        return request
-    if outcome.step == "release":
-        return _release(request).with_execution(attempts=request.execution.attempts - outcome.paused)
-    return move(request, outcome.step, outcome.result).with_execution(output=outcome.output)
+    request = change.new
+    if not holds_claim(request, token) or request.status not in TRANSITIONS[outcome.step][0]:
+        if found := {"finish": "done", "fail": "failed"}.get(outcome.step):  # too late, but on the record
+            change.step(request, Event("reported", "system", {"outcome": found, "result": outcome.result}))
+    elif outcome.step == "release":
+        change.step(_release(request).with_execution(attempts=request.execution.attempts - outcome.paused))
+    else:
+        ended = move(request, outcome.step, outcome.result)
+        change.step(ended.with_execution(output=outcome.output, overdue=outcome.overdue))
 
 
 def _release(request: Request) -> Request:
@@ -61,7 +290,7 @@ def due_at(request: Request) -> datetime | None:
 
 
 def advance(request: Request, at: datetime) -> Request:
-    """Apply expiry, escalation and a lapsed lease."""
+    """Apply expiry, escalation and a lapsed lease. Only an idempotent call ever gets a second attempt."""
     due = due_at(request)
     if due is None or at < due:
         return request

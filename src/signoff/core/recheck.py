@@ -1,37 +1,47 @@
 """An approval holds only while all that it relied on holds: the tool, its facts, the policy and the roles."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from signoff.core import review
-from signoff.core.request import Args, Call, Person, Request, Verdict, same
-from signoff.core.transitions import call_off
+from signoff.core.request import Args, Call, Person, Reading, Request, Verdict, same
+from signoff.core.transitions import call_off, move
 
 _KEPT = 20  # sentences on what has changed; the audit trail has them all
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a tool says today of a stored call: the call as it would run, or why it refuses."""
-
-    call: Call | None = None
-    objection: str | None = None
-    by_accident: bool = False  # the objection is a crash of the tool's preview, and not its judgement
+MAY_HAVE_RUN = (
+    "Signoff was restored from a backup, and this call may have run since. Check before you approve it."
+)
+WAS_RUNNING = "It had started when the backup was made from which Signoff was restored."
+# Past the revisions that the restore has forgotten, so that an answer to one of those is stale.
+_REVISIONS_SKIPPED = 100
 
 
 def refresh(
-    request: Request, reading: Reading, verdict: Verdict, people: Mapping[str, Person], at: datetime
+    request: Request,
+    reading: Reading,
+    verdict: Verdict,
+    people: Mapping[str, Person],
+    at: datetime,
+    starting: bool,
 ) -> Request:
     """Ask again for whatever no longer holds. `people` has the approvers whose present roles are known."""
     if request.status not in ("pending", "approved") or request.execution.started:
         return request  # a first attempt may itself have moved the facts
     fresh, changes = request, []
     asked = request.is_question or any(held.effect == "ask" for held in request.review.verdicts)
-    if reading.call and asked and (changes := _differences(request.call, reading.call)):
-        fresh = review.new_revision(fresh, reading.call)
-    if reading.by_accident and asked and request.status == "approved":
+    # A card shows a restless fact once more, and then stands still, so that it can be rejected or edited.
+    ignored = () if starting or reading.restless != request.review.restless else reading.restless
+    if reading.call and asked:
+        if changes := _differences(request.call, reading.call, {*reading.volatile, *ignored}):
+            fresh = review.new_revision(fresh, reading.call)
+        if reading.restless != request.review.restless:
+            fresh = fresh.with_review(restless=reading.restless)
+    elif reading.call and not same(reading.call.facts, request.call.facts):
+        changes = _moved("The fact", request.call.facts, reading.call.facts)  # the rule judges today's
+        fresh = fresh.but(call=reading.call.but(args_schema=request.call.args_schema))
+    if reading.crashed and starting and asked:
         fresh = review.new_revision(fresh, request.call)
         changes.append(f"It did not run, because its facts could not be read again: {reading.objection}")
     if request.review.held and verdict.effect == "allow":
@@ -41,7 +51,9 @@ def refresh(
         changes.append(f"The policy now puts this call under {verdict.rule} as well.")
     fresh, lapsed = _with_present_roles(fresh, people)
     changes += lapsed
-    if (reading.call or reading.objection) and reading.objection != fresh.review.objection:
+    # A preview may need its run's config, which a page lacks. So only at the start does a crash count.
+    judged = reading.call or (reading.objection and (starting or not reading.crashed))
+    if judged and reading.objection != fresh.review.objection:
         fresh = fresh.with_review(objection=reading.objection)
     if asked and verdict.grant != fresh.review.grantable:
         fresh = fresh.with_review(grantable=verdict.grant)
@@ -61,21 +73,25 @@ def end_if_refused(request: Request, verdict: Verdict, objection: str | None = N
     return request
 
 
-def _differences(shown: Call, now: Call) -> list[str]:
+def _differences(shown: Call, now: Call, may_move: Collection[str]) -> list[str]:
     changes = []
     if shown.tool_id != now.tool_id if shown.tool_id else shown.args_schema != now.args_schema:
         changes.append(f"The tool {shown.name} has changed: its code or its arguments.")
     changes += _moved("The argument", shown.args, now.args)
-    return changes + _moved("The fact", shown.facts, now.facts)
+    return changes + _moved("The fact", shown.facts, now.facts, may_move)
 
 
-def _moved(kind: str, old: Args, new: Args) -> list[str]:
+def _moved(kind: str, old: Args, new: Args, may_move: Collection[str] = ()) -> list[str]:
     def brief(values: Args, key: str) -> str:
         text = json.dumps(values[key], ensure_ascii=False) if key in values else "nothing"
         return text if len(text) <= 80 else f"{text[:79]}…"
 
     keys = [key for key in {**old, **new} if not same(old.get(key, ...), new.get(key, ...))]
-    return [f"{kind} {key} went from {brief(old, key)} to {brief(new, key)}." for key in keys]
+    return [
+        f"{kind} {key} went from {brief(old, key)} to {brief(new, key)}."
+        for key in keys
+        if key not in may_move
+    ]
 
 
 def _with_present_roles(request: Request, people: Mapping[str, Person]) -> tuple[Request, list[str]]:
@@ -106,3 +122,18 @@ def _why_dropped(request: Request, before: Person, now: Person, earlier: list[Pe
         if other.tied_to(now):
             return f"The approval of {before.name} no longer counts: a delegation ties them to {other.name}."
     return None
+
+
+def after_a_restore(request: Request, at: datetime) -> Request:
+    """An open request may have run since the backup. So no approval counts, nor a rule that allows it."""
+    if request.is_question:
+        return request
+    if request.execution.started:  # an idempotent one too: the restore may have taken its tool's keys back
+        return move(request, "lose_track", WAS_RUNNING)
+    held = request.review.held or ""
+    request = review.add_rule(request, request.review.verdicts[0].but(effect="ask"), at).with_review(
+        revision=request.review.revision + _REVISIONS_SKIPPED,
+        confirming=False,
+        held=held if MAY_HAVE_RUN in held else f"{MAY_HAVE_RUN} {held}".strip(),
+    )
+    return review.count_votes(request.with_execution(in_doubt=True))

@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
 
 Args = dict[str, Any]
 Clock = Callable[[], datetime]
@@ -131,6 +132,26 @@ class Call(Value):
     sealed: Sealed | None = None
 
 
+def fingerprint_of(call: Call) -> str:
+    """The same for every new request for this call."""
+    return call.sealed.fingerprint if call.sealed else digest(call.name, call.args)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a tool says of a call, read outside the ledger's transaction: how it would run, or why not."""
+
+    of: Call  # the call that was read, as it is stored
+    call: Call | None = None  # with today's facts
+    objection: str | None = None
+    crashed: bool = False  # the objection is a crash of the tool's preview, and not its judgement
+    previewed: bool = False  # the tool has a preview
+    subjects: tuple[str, ...] = ()  # digests of what its facts are about
+    volatile: tuple[str, ...] = ()  # the facts that may move
+    restless: tuple[str, ...] = ()  # other facts that differed between two readings in a row
+    as_of: int = 0  # the ledger's version from before the facts were read
+
+
 class Charge(Value):
     """What one budget of a rule would take for a call."""
 
@@ -172,6 +193,7 @@ class Verdict(Value):
     key: str = Field(default="", exclude=True)  # changes with the rule's text, but not with its place
     charges: tuple[Charge, ...] = Field(default=(), exclude=True)
     grant: GrantLimits | None = Field(default=None, exclude=True)
+    reads_facts: bool = Field(default=False, exclude=True)  # the rule does, or one that was tried before it
 
     @property
     def terms(self) -> Args:
@@ -220,21 +242,43 @@ class Review(Value):
     changes: tuple[str, ...] = ()  # what has changed under the request since it opened, in words
     objection: str | None = None  # why its tool would refuse the call now
     ran_before: str | None = None  # the id of a recent request for the same call that started
-    held: str | None = None  # why a call that the policy allows is asked about
+    held: str | None = None  # why a person must look, whatever a rule or a grant says
+    restless: tuple[str, ...] = ()  # the facts that keep moving, though they are not declared volatile
     grantable: GrantLimits | None = None
 
 
 class Execution(Value):
     """Who is running the call, and what came of it."""
 
-    claim: str | None = None
+    claim: str | None = None  # the fencing token of the worker that started it last
     lease_until: datetime | None = None
     started: bool = False
     attempts: int = 0  # that may have had the effect
     slow: bool = False  # it has been running for long enough that people should know
+    overdue: bool = False  # it was given up at its time limit
+    subjects: tuple[str, ...] = ()
+    relied_on_facts: bool = False
     in_doubt: bool = False  # the ledger was restored, so it may have forgotten an attempt
     output: tuple[str, str] | None = None  # what the tool returned, in the form that its caller stored
     settled_by: str | None = None
+
+
+class Notes(TypedDict, total=False):
+    """What a way in keeps with its request. The ledger stores it, and decides nothing by it."""
+
+    # What an in-process gate last showed, so that it can tell a new answer from a replayed one
+    task: str
+    interrupt_id: str
+    revision: int
+    answers: int
+    bare: list[str]  # digests of the answers that named no interrupt
+    # For a graph whose requests are shown one by one
+    step: str  # the checkpoint at which the request waits
+    hosted: list[str] | None  # the requests that its task has shown, in order
+    # For an MCP client
+    waiter: str  # the exchange that came last
+    stopped_waiting: bool
+    delivered: list[str] | None  # the receipts of the exchanges that were sent the result
 
 
 class Origin(Value):
@@ -248,7 +292,7 @@ class Origin(Value):
     run: str = Field(default="", exclude=True)  # the server's run, known only as the request opens
     prompt: str = ""
     wake: str | None = None  # the address at which to wake the caller, if it does not come back by itself
-    details: Args = {}
+    details: Notes = {}
     words: Args = {}  # the caller's own `description` and `facts`, which are shown as such and never judged
 
 

@@ -244,3 +244,23 @@ def new_revision(request: Request, call: Call) -> Request:
     """Show people another call. No earlier approval counts for it."""
     revision = request.review.revision + 1
     return request.but(call=call).with_review(revision=revision, confirming=False, objection=None)
+
+
+def may_withdraw(request: Request, person: Person) -> bool:
+    try:
+        withdraw(request, person)
+    except (Forbidden, NotPending):
+        return False
+    return True
+
+
+def withdraw(request: Request, person: Person) -> Request:
+    """Whoever asked for a call may take the request back, and so may an admin, until the call starts."""
+    check_may_act(person)
+    if person.name != request.requester and not person.holds("admin"):
+        raise Forbidden(f"Only {request.requester}, who made this request, or an admin can withdraw it.")
+    if request.status not in ("pending", "approved"):
+        raise NotPending(f"This request can no longer be withdrawn: it is {request.status}.")
+    if request.execution.started:
+        raise NotPending("This request can no longer be withdrawn: its call has started.")
+    return call_off(request, "cancel", f"{person.name} withdrew the request")

@@ -2,13 +2,14 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from signoff.core.caller_tool import CallerTool
-from signoff.core.recheck import Reading
-from signoff.core.request import Args, Call, Request
+from signoff.core.request import Args, Call, Reading, Request
 
 _REMEMBERED = 10_000  # requests whose tool is kept at hand
 
@@ -28,6 +29,35 @@ class Tool(Protocol):
 
     def revise(self, call: Call, changes: Args) -> Call | None:
         """The edited call, or None if the edit changes nothing. Raises `Invalid`."""
+
+
+class Asker(NamedTuple):
+    """Tells a preview who is asking, also where it is read for a reviewer and no run is going."""
+
+    requester: str
+    conversation: str
+
+
+asker: ContextVar[Asker] = ContextVar("signoff_asker")
+
+
+@contextmanager
+def asked_by(requester: str, conversation: str) -> Iterator[None]:
+    token = asker.set(Asker(requester, conversation))
+    try:
+        yield
+    finally:
+        asker.reset(token)
+
+
+def reread(tool: Tool, request: Request) -> Reading:
+    """A call that has started is not previewed again, since its first attempt may have moved the facts."""
+    call = request.call
+    if request.execution.started:
+        changed = request.execution.attempts and call.tool_id not in ("", tool.id)
+        return Reading(call, objection="it has changed since the first attempt" if changed else None)
+    with asked_by(request.requester, request.origin.conversation):
+        return tool.reread(call)
 
 
 class Toolbox:

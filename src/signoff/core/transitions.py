@@ -58,7 +58,9 @@ def check(old: Request, new: Request, approvals_missing: Callable[[Request], int
         raise Conflict("The request does not have its approvals.")
     if old.execution.started and new.status not in _AFTER_A_START:
         raise Conflict(f"A call that has started cannot become {new.status}.")
-    if "pending" not in (old.status, new.status) and old.call != new.call:
+    # Until it starts, a call that only a rule has allowed takes on the facts that the rule judges.
+    unasked = old.status == new.status == "approved" and not (old.review.votes or old.execution.started)
+    if "pending" not in (old.status, new.status) and old.call != new.call and not unasked:
         raise Conflict(f"The call of a request that is {old.status} cannot change.")
     if old.status == new.status not in OPEN and old.but(origin=new.origin) != new:
         raise Conflict(f"A request that is {old.status} cannot change.")

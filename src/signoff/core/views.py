@@ -110,11 +110,15 @@ def warning(request: Request, people: People) -> str | None:
     if request.status != "pending":
         return None
     objection, earlier = request.review.objection, request.review.ran_before
+    restless = ", ".join(request.review.restless)
     repeats = request.call.sealed and request.call.sealed.repeated_in
     warnings = [
         request.review.held,
         repeats and f"Part of {', '.join(repeats)} is masked, because it repeats a secret.",
         None if people is None else review.shortfall(request, people),
+        restless
+        and f"No approval can hold while these facts differ at each reading: {restless}. "
+        "If they may move, name them in the tool's volatile=.",
         objection and f"Its tool now refuses this call: {objection}",
         earlier and f"The same call was started within the last day, as request {earlier[:8]}.",
         request.origin.details.get("stopped_waiting") and CALLER_LEFT,

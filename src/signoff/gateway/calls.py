@@ -1,26 +1,24 @@
 """The calls of HTTP callers, which run their own tools: open one, claim it, keep the claim, and report."""
 
 import json
+from contextlib import suppress
 from datetime import datetime
 from secrets import compare_digest, token_urlsafe
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
-from sqlalchemy import select
 
 from signoff.core import caller_tool, secrets
-from signoff.core.execution import Outcome
+from signoff.core.execution import Claim, Outcome, Outdated
 from signoff.core.limits import check_limits
-from signoff.core.request import Args, Call, Origin, Person, Request, digest
+from signoff.core.opening import Submission
+from signoff.core.request import Args, Call, Origin, Person, Reading, Request, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, NotFound, Unavailable
-from signoff.gateway.limits import room_for_a_call
+from signoff.ledger import callers
 from signoff.ledger.salt import salted
-from signoff.ledger.tables import audit
-from signoff.submission import submit
 from signoff.web import forms
-from signoff.workers import SLOW_AFTER
 
 Ending = Literal["done", "failed", "unknown"]
 _STEPS: dict[Ending, Literal["finish", "fail", "lose_track"]] = {
@@ -75,8 +73,9 @@ def _submit(signoff: Signoff, request_id: str, me: Person, new: NewCall, words: 
     origin = Origin(
         via="http", conversation=conversation, turn=request_id, words={k: v for k, v in words.items() if v}
     )
-    with room_for_a_call(signoff, me.name):
-        return submit(signoff, request_id, me.name, call, origin)
+    return signoff.ledger.open(
+        Submission(request_id, me.name, call, origin, max_open=signoff.settings.max_open_calls)
+    )
 
 
 def claim(signoff: Signoff, me: Person, request_id: str, token: str | None) -> Request:
@@ -86,25 +85,22 @@ def claim(signoff: Signoff, me: Person, request_id: str, token: str | None) -> R
     if request.status == "running" and _holds(request, token):
         return renew(signoff, me, request_id, token)
     if request.status == "approved":
-        if signoff.workers.stopping:
+        if signoff.executor.stopping:
             raise Unavailable("The server is stopping.")
         if freeze := ledger.freeze_on(request):
             raise Conflict(f"This call cannot start yet. {freeze.sentence}")
-        request = ledger.claim(request, token)
+        with suppress(Outdated):  # it was edited meanwhile
+            request = ledger.start(request_id, Claim(token, Reading(request.call)))  # its call has no facts
     if not (request.status == "running" and _holds(request, token)):
         raise Conflict(f"This call cannot be claimed: it is {request.status}.")
     return request
 
 
 def renew(signoff: Signoff, me: Person, request_id: str, token: str) -> Request:
-    ledger, limit = signoff.ledger, signoff.settings.tool_timeout
     if (request := _own(signoff, me, request_id)).status == "running" and _holds(request, token):
-        if (taken := _running_for(signoff, request)) >= limit:
-            late = f"It did not finish within {limit:g} s (its timeout, or SIGNOFF_TOOL_TIMEOUT)."
-            ledger.report(request_id, token, Outcome("lose_track", late))
-        else:
-            ledger.renew(request_id, token, slow=taken > SLOW_AFTER * signoff.settings.lease)
-        request = ledger.get(request_id, me)
+        began = datetime.fromisoformat(callers.last_event_at(signoff.db, request_id, "running"))
+        taken = (signoff.clock() - began).total_seconds()
+        request = signoff.executor.renew(request_id, token, taken, signoff.settings.tool_timeout)
     if not (request.status == "running" and _holds(request, token)):
         raise _not_held(request)
     return request
@@ -118,7 +114,7 @@ def report(signoff: Signoff, me: Person, request_id: str, token: str, status: En
     # An earlier claim is not kept once the call is settled or tried again. Its word goes on the trail.
     may_have_held = execution.started and (execution.claim is None or execution.attempts > 1)
     if request.status in ("running", "unknown") if held else may_have_held:
-        request = signoff.ledger.report(request_id, token, outcome)
+        request = signoff.ledger.finish(request_id, token, outcome)
     if not (_holds(request, token) and request.status == status):
         raise _not_held(request)
     return request
@@ -155,10 +151,3 @@ def _holds(request: Request, token: str) -> bool:
 
 def _not_held(request: Request) -> Conflict:
     return Conflict(f"This claim does not hold the call, which is {request.status}.")
-
-
-def _running_for(signoff: Signoff, request: Request) -> float:
-    started = select(audit.c.at).where(audit.c.request_id == request.id, audit.c.event == "running")
-    with signoff.db.read() as connection:
-        at = connection.execute(started.order_by(audit.c.seq.desc()).limit(1)).scalar_one()
-    return (signoff.clock() - datetime.fromisoformat(at)).total_seconds()

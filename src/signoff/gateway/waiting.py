@@ -8,15 +8,12 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import bindparam, select
-
 from signoff.core.request import Request
 from signoff.deployment import Signoff
 from signoff.errors import NotFound, Unavailable
-from signoff.ledger import audit, tables
+from signoff.ledger import callers
 
 _TICK = 0.05
-_SINCE = select(tables.audit.c.seq, tables.audit.c.request_id).where(tables.audit.c.seq > bindparam("seen"))
 
 
 async def wait_until(
@@ -32,7 +29,7 @@ async def wait_until(
             changed.clear()  # before the read, so that no change falls between the two
             if (request := await asyncio.to_thread(signoff.ledger.find, request_id)) is None:
                 raise NotFound("There is no such request, or it is not yours to see.")
-            if ready(request) or signoff.workers.stopping:
+            if ready(request) or signoff.executor.stopping:
                 return request
             try:
                 async with asyncio.timeout_at(deadline):
@@ -61,15 +58,10 @@ class _Watch:
 
     def _moved(self) -> Collection[str] | None:
         """The requests with new events. None means that everyone should look."""
-        if self._signoff.workers.stopping:
+        if self._signoff.executor.stopping:
             return None
-        with self._signoff.db.read() as connection:
-            if self._seen is None:
-                self._seen = audit.head(connection)[0]
-                return None
-            rows = connection.execute(_SINCE, {"seen": self._seen}).all()
-        self._seen = max((row.seq for row in rows), default=self._seen)
-        return {row.request_id for row in rows}
+        self._seen, moved = callers.moved_since(self._signoff.db, self._seen)
+        return moved
 
 
 _watches: dict[tuple[Signoff, asyncio.AbstractEventLoop], _Watch] = {}

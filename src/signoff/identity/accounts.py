@@ -7,12 +7,12 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
+from signoff.core.change import Event
 from signoff.core.request import Clock, Person, system_clock
 from signoff.errors import Conflict, Invalid, NotFound, Unauthenticated
 from signoff.identity import delegations, names
 from signoff.identity.delegations import Delegation
 from signoff.ledger import audit
-from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
 from signoff.ledger.tables import accounts, identities, sessions, slack_links
 

@@ -1,17 +1,16 @@
-"""The gate: one call's way through admit, wait, claim, run and record.
+"""The gate: a graph's way in. It finds or opens a call's request, pauses while that waits, and has it run.
 
 LangGraph runs a task again from its start on every resume, so a call comes through here several times. Each
 time it finds its request in the ledger, and goes on from where that stands.
 """
 
 import logging
-import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import set_config_context
@@ -20,33 +19,36 @@ from langgraph.prebuilt import ToolRuntime
 
 from signoff import entry
 from signoff.core import secrets
+from signoff.core.execution import Outcome
 from signoff.core.limits import check_limits
-from signoff.core.request import OPEN, Args, Request, same
+from signoff.core.opening import Sibling, Submission, Waiting
+from signoff.core.request import OPEN, Args, Call, Origin, Reading, Request, same
+from signoff.core.tools import asked_by, reread
 from signoff.deployment import Signoff
-from signoff.errors import Invalid, Unavailable
+from signoff.errors import Invalid, SignoffError, Unavailable
+from signoff.executor import Job, Ran, Steps, adrive, drive
 from signoff.langgraph import first_run, one_by_one, private, results, waiting, wiring
-from signoff.langgraph.abandoned import cancel_inside, supersede
+from signoff.langgraph.abandoned import SUPERSEDED, cancel_inside, supersede
 from signoff.langgraph.arguments import plain
-from signoff.langgraph.opening import open_request
-from signoff.langgraph.position import Position, locate
+from signoff.langgraph.position import Position, locate, side_by_side
 from signoff.langgraph.spec import ToolSpec
-from signoff.ledger import run_settings
-from signoff.threads import in_thread
+from signoff.ledger.listing import latest_of_conversation
 
 logger = logging.getLogger(__name__)
 
 RUNTIME = "signoff_runtime"  # an argument through which a gated tool asks ToolNode for the graph's state
+_ONE_TASK_EACH = (
+    "it needs approval, and shares its graph task with another call, so an answer could reach the wrong one. "
+    'Give each call its own task with Send("tools", [call]), or use create_agent or build_graph'
+)
+_RESTAMPED = (
+    "its arguments were different each time that it reached the gate, so no approval could cover them. "
+    "Middleware that adds a value must add the same one on a resume"
+)
 
 
 class Postponed(Unavailable, GraphBubbleUp):
     """Ends the run, to go on later. An error handler would make a tool message of it, and lose the call."""
-
-
-@dataclass(frozen=True)
-class _Answer:
-    """What the graph gets for a call that this gate does not run."""
-
-    value: Any
 
 
 class Gate:
@@ -68,58 +70,53 @@ class Gate:
         self._args = {k: v for k, v in given.items() if k not in self._injected and k != RUNTIME}
         self._state = next((v.state for v in given.values() if isinstance(v, ToolRuntime)), state)
         self._task = str(config.get("configurable", {}).get("checkpoint_ns", ""))
-        self._claim = uuid4().hex
-        self._first_try: float | None = None  # at a claim
+        self._job = Job("")
         self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
 
     def through(self, run: Callable[[Any, RunnableConfig], Any]) -> Any:
+        def work(input: Any) -> Any:
+            with entry.inside(self._signoff):
+                return run(input, self._config)
+
         with self._attending():
-            if isinstance(request := self._admit_wait_and_claim(), _Answer):
-                return request.value
-            try:
-                with self._running(request):
-                    output = run(self._input(request), self._config)
-            except (Exception, SystemExit) as error:
-                return self._record_error(request, error)
-            return self._record(request, output)
+            return drive(self._steps(work))
 
     async def athrough(self, run: Callable[[Any, RunnableConfig], Awaitable[Any]]) -> Any:
+        async def work(input: Any) -> Any:
+            with entry.inside(self._signoff), private.blocking_allowed():
+                return await run(input, self._config)
+
         with self._attending():
-            if isinstance(request := await in_thread(self._admit_wait_and_claim), _Answer):
-                return request.value
-            try:
-                with self._running(request), private.blocking_allowed():
-                    output = await run(self._input(request), self._config)
-            except (Exception, SystemExit) as error:
-                return await in_thread(self._record_error, request, error)
-            return await in_thread(self._record, request, output)
+            return await adrive(self._steps(work))
 
     @contextmanager
     def _attending(self) -> Iterator[None]:
         try:
-            with self._signoff.workers.busy(self._claim):
+            with self._signoff.executor.busy(self._job):
                 yield
         except Unavailable as error:
             raise Postponed(str(error)) from None
 
-    def _admit_wait_and_claim(self) -> "Request | _Answer":
+    def _steps(self, work: Callable[[Any], Any]) -> Steps[Any]:
         name, call_id = self._spec.name, (self._tool_call or {}).get("id")
         try:
             check_limits(self._args)
             position = locate(name, self._identifying_args(), call_id, self._state, self._config)
-            request, new = self._admit(position)
+            request, new = yield from self._find_or_open(position)
         except Invalid as error:
-            return _Answer(results.reply(name, call_id, f"{name} was not run. {error}"))
+            return results.reply(name, call_id, f"{name} was not run. {error}")
         while request.status in OPEN:
+            if self._job.holds(request):
+                return (yield from self._run(request, work))
             if request.status == "pending":
                 request = self._wait(request, position, new)
-            elif request.execution.claim == self._claim:
-                return request
-            else:
-                request = self._try_claim(request)
-        return _Answer(results.replay(request, self._task))
+                continue
+            request, obstacle = yield from self._signoff.executor.start(self._job, request, self._reread)
+            if obstacle:
+                waiting.for_a_wake_up(self._signoff, request, f"It is approved, and waits. {obstacle}")
+        return results.replay(request, self._task)
 
-    # Admit
+    # Open
 
     def _identifying_args(self) -> Args:
         """Code may pass a `SecretStr`, and all of those would look alike."""
@@ -135,23 +132,80 @@ class Gate:
             )
         return dict(real)
 
-    def _admit(self, position: Position) -> tuple[Request, bool]:
-        """Find the call's request, or open it. Also says whether it is new."""
-        signoff = self._signoff
+    def _find_or_open(self, position: Position) -> Steps[tuple[Request, bool]]:
+        """Also says whether the request is new."""
+        signoff, self._job.request_id = self._signoff, position.request_id
         wiring.wait_for_server(signoff, position)
-        found = self._ledger.find(position.request_id)
-        request = found or open_request(
-            signoff, self._spec, _as_json(self._args), position, self._config, self._claim
-        )
+        found, run_config = signoff.executor.look(self._job)
+        request = found or (yield from self._open(position))
         if position.superseded:
             request = supersede(self._ledger, request)
         if found and request.status in OPEN:
             request = wiring.take_on(signoff, request, position)
             if request.call.tool_id and request.call.args_schema:  # a person was asked, since format 0001
-                self._restore(run_settings.of_request(signoff.db, request.id))
+                self._restore(run_config)
         if request.status in OPEN:
             signoff.tools.remember(request.id, self._spec)
         return request, found is None
+
+    def _open(self, position: Position) -> Steps[Request]:
+        """Raises `Invalid` for a call that goes back to the model."""
+        signoff, ledger, spec, config = self._signoff, self._ledger, self._spec, self._config
+        requester, thread_id, args = (
+            wiring.requester(signoff, position),
+            position.thread_id or "",
+            _as_json(self._args),
+        )
+        origin = Origin(
+            conversation=thread_id,
+            # A summary may have replaced the user's message. That starts no turn, so the last one goes on.
+            turn=position.turn or (latest_of_conversation(ledger.db, thread_id) or ("", "summary"))[1],
+            place=position.task,
+            call_id=position.call_id,
+            run=str(
+                config.get("configurable", {}).get("run_id") or config.get("metadata", {}).get("run_id") or ""
+            ),
+            wake=position.graph_id if signoff.server and position.can_pause else None,
+        )
+
+        def prepare_to_wait(origin: Origin) -> Waiting:
+            _check_it_can_wait(signoff, spec.name, position)
+            shown = waiting.first_shown(position.task)
+            origin = origin.but(prompt=position.prompt.encode(errors="replace").decode(), details=shown)
+            return Waiting(origin, first_run.keep(config, served=origin.wake is not None))
+
+        earlier_passes: list[str] = []
+
+        def reason_not_to_ask(siblings: Sequence[Sibling]) -> str | None:
+            """LangGraph gives all interrupts of a task one id, so only one call of a task can wait."""
+            if in_task := [ledger.find(other.id) for other in siblings if other.place == origin.place]:
+                if origin.call_id:
+                    earlier_passes.extend(r.id for r in in_task if r and r.origin.call_id == origin.call_id)
+                return _RESTAMPED if earlier_passes else _ONE_TASK_EACH
+            beside = any(
+                other.status in OPEN and side_by_side(origin.place, other.place) for other in siblings
+            )
+            return _ONE_TASK_EACH if beside else None
+
+        def read() -> Reading:
+            with asked_by(requester, thread_id):
+                return spec.read(args)
+
+        def submit(call: Call) -> Submission:
+            return Submission(
+                position.request_id,
+                requester,
+                call,
+                origin,
+                cancelled=SUPERSEDED if position.superseded else None,
+                prepare_to_wait=prepare_to_wait,
+                reason_not_to_ask=reason_not_to_ask,
+            )
+
+        request = yield from signoff.executor.open(self._job, read, submit)
+        for request_id in earlier_passes:
+            ledger.cancel(request_id, _RESTAMPED)
+        return request
 
     def _restore(self, kept: str | None) -> None:
         self._config = config = first_run.restore(kept, self._config)
@@ -165,37 +219,24 @@ class Gate:
 
     def _wait(self, request: Request, position: Position, new: bool) -> Request:
         """Raises LangGraph's interrupt for as long as the request is pending."""
-        if not new and (request := self._as_configured(self._ledger.refresh, request)).status != "pending":
-            return request
+        claim = None
+        if not new:
+            claim = self._signoff.executor.claim(self._job, partial(self._reread, request))
+            if (request := self._ledger.refresh(request, claim.reading)).status != "pending":
+                return request
         if position.graph_id and self._signoff.server:
             if one_by_one.wanted(self._signoff, self._config):
                 one_by_one.take_place(self._ledger, request, self._config)
             waiting.for_a_wake_up(self._signoff, request)
-        if refusal := wiring.problem(self._signoff, position):  # it opened before a line was taken out
+        if refusal := wiring.problem(self._signoff, position):  # the set-up has changed since it opened
             return self._ledger.cancel(request.id, refusal)
-        # With no facts to read again, the answer and the claim can share one transaction.
-        claim = None if self._spec.options.preview or request.review.objection else self._claim
-        return waiting.in_process(self._signoff, request, position.task, claim, new=new)
+        # The facts have just been read, so an approval can start the call in its own transaction.
+        usable = claim and claim.reading.call and not self._signoff.executor.stopping
+        return waiting.in_process(self._signoff, request, position.task, claim if usable else None, new=new)
 
-    def _as_configured(self, step: Callable[..., Request], *args: Any, **options: Any) -> Request:
-        """The step runs the tool's preview, which may read the run's config."""
-        with set_config_context(self._config) as context:
-            return context.run(step, *args, **options)
-
-    # Claim
-
-    def _try_claim(self, request: Request) -> Request:
-        if self._signoff.workers.stopping:
-            raise Unavailable("The server is stopping. The call goes on when it is back.")
-        if self._first_try is None:
-            self._first_try = time.monotonic()
-        else:  # another worker has the call, or its facts are unsettled
-            time.sleep(min(0.02 + (time.monotonic() - self._first_try) / 10, 0.5))
-        patient = time.monotonic() - self._first_try < self._signoff.settings.lease / 2
-        request = self._as_configured(self._ledger.claim, request, self._claim, patient=patient)
-        if request.status == "approved" and (freeze := self._ledger.freeze_on(request)):
-            waiting.for_a_wake_up(self._signoff, request, f"It is approved, and waits. {freeze.sentence}")
-        return request
+    def _reread(self, request: Request) -> Reading:
+        with set_config_context(self._config) as context:  # a preview may read the run's config
+            return context.run(reread, self._spec, request)
 
     # Run
 
@@ -207,39 +248,53 @@ class Gate:
         args |= self._injected
         return {**self._tool_call, "args": args} if self._tool_call else args
 
-    @contextmanager
-    def _running(self, request: Request) -> Iterator[None]:
-        limit = self._spec.options.timeout or self._signoff.settings.tool_timeout
+    def _run(self, request: Request, work: Callable[[Any], Any]) -> Steps[Any]:
+        signoff, ran, outcome = self._signoff, Ran(), None
 
-        def give_up(late: Request) -> None:
-            self.given_up.set_result(results.in_words(late))
+        def outcome_of(result: Ran) -> Outcome:
+            nonlocal ran, outcome
+            if result.error:
+                ran, outcome = result, self._outcome_of_error(request, result.error)
+            else:
+                clean = results.without_secrets(result.output, request.call)
+                ran = Ran(results.within(clean, signoff.settings.max_result))
+                outcome = results.of_return(ran.output)
+            return outcome
 
-        with entry.inside(self._signoff), self._signoff.workers.running(request, limit, give_up):
-            yield
-
-    # Record
-
-    def _record(self, request: Request, output: Any) -> Any:
-        output = results.within(
-            results.without_secrets(output, request.call), self._signoff.settings.max_result
+        ended = yield from signoff.executor.run(
+            request,
+            lambda: work(self._input(request)),
+            outcome_of,
+            limit=self._spec.options.timeout or signoff.settings.tool_timeout,
+            given_up=lambda late: self.given_up.set_result(results.in_words(late)),
         )
-        self._signoff.workers.report(request, results.of_return(output))
-        return results.with_edit_note(output, request)
-
-    def _record_error(self, request: Request, error: BaseException) -> Any:
-        outcome = results.of_error(request, error, self._task)
-        if isinstance(error, GraphInterrupt) and outcome.step == "fail":
-            cancel_inside(
-                self._ledger, request, f"{request.call.name}, which made this call, cannot wait for it"
-            )
-        ended = self._signoff.workers.report(request, outcome)
-        if outcome.step == "release" or isinstance(error, ParentCommand):
-            raise error
-        if outcome.step == "fail":
-            logger.warning(
-                "%s failed with %s (request %s).", request.call.name, type(error).__name__, request.id
-            )
+        if ran.error is None:
+            return results.with_edit_note(ran.output, request)
+        if (outcome and outcome.step == "release") or isinstance(ran.error, ParentCommand):
+            raise ran.error
         return results.replay(ended, self._task)
+
+    def _outcome_of_error(self, request: Request, error: BaseException) -> Outcome:
+        name, outcome = request.call.name, results.of_error(request, error, self._task)
+        if outcome.step == "fail":
+            logger.warning("%s failed with %s (request %s).", name, type(error).__name__, request.id)
+            if isinstance(error, GraphInterrupt):
+                cancel_inside(self._ledger, request, f"{name}, which made this call, cannot wait for it")
+        return outcome
+
+
+def _check_it_can_wait(signoff: Signoff, name: str, position: Position) -> None:
+    if problem := wiring.problem(signoff, position):
+        raise Invalid(f"It was refused: {problem}.")
+    if not position.can_pause and position.graph_id:
+        raise Invalid("It needs approval, and a run with no thread cannot wait for that. Run it on a thread.")
+    if not position.can_pause:
+        raise SignoffError(
+            f"{name} needs approval: call it in a graph with a checkpointer and a thread_id. "
+            "In a test, signoff.testing can run its body."
+        )
+    if position.shares_task:
+        raise Invalid(f"It was refused: {_ONE_TASK_EACH}.")
 
 
 def _as_json(args: Args) -> Args:

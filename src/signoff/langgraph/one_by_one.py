@@ -23,9 +23,6 @@ from signoff.langgraph import private
 from signoff.ledger.ledger import Ledger
 
 OPTION = "signoff_one_by_one"  # in a run's `configurable`
-# Keys of a request's `origin.details`
-_STEP = "step"  # the checkpoint at which it waits
-_SHOWN = "hosted"  # the host's: the ids of the requests that it has shown, in order
 _SETTLING = 5.0  # seconds that the host gives an approved call to start, or to be asked about again
 _BOOLEAN = TypeAdapter(bool)
 _choosing = threading.Lock()  # the tasks of a step run in one process
@@ -46,10 +43,10 @@ def take_place(ledger: Ledger, request: Request, config: RunnableConfig) -> None
     with _choosing:
         host = _host(_of_step(ledger, request.origin.conversation, step))
         if host is None:
-            _note(ledger, request, {_STEP: step, _SHOWN: [request.id]})
+            ledger.note(request.id, {"step": step, "hosted": [request.id]})
         elif host.id != request.id:
-            if request.origin.details.get(_STEP) != step:
-                _note(ledger, request, {_STEP: step, _SHOWN: None})
+            if request.origin.details.get("step") != step:
+                ledger.note(request.id, {"step": step, "hosted": None})
             raise GraphInterrupt
 
 
@@ -66,12 +63,12 @@ def show_next(signoff: Signoff, config: RunnableConfig) -> None:
         if not starting or time.monotonic() > deadline:
             break
         time.sleep(0.05)
-    shown = host.origin.details[_SHOWN]
+    shown = host.origin.details["hosted"] or []
     line.sort(key=lambda other: other.id != shown[-1])  # one that is showing stays
     for other in map(ledger.refresh, line):
         if other.status == "pending":
             if other.id != shown[-1]:
-                _note(ledger, host, {_SHOWN: [*shown, other.id]})
+                ledger.note(host.id, {"hosted": [*shown, other.id]})
             value = views.interrupt_value(other, signoff.people.everyone())
             # With an id of its own, so that an answer that names an interrupt reaches no other request.
             raise GraphInterrupt([Interrupt(value, other.id, response_schema=views.response_schema(other))])
@@ -88,20 +85,20 @@ def unattended(waiting: list[Request], showing: Collection[str | None]) -> list[
 def dismiss_host(ledger: Ledger, waiting: list[Request]) -> None:
     """For the waker, when no interrupt shows a request: the next run must choose another host."""
     for request in _in_line(waiting):
-        if host := _host(_of_step(ledger, request.origin.conversation, request.origin.details[_STEP])):
-            _note(ledger, host, {_SHOWN: None})
+        if host := _host(_of_step(ledger, request.origin.conversation, request.origin.details["step"])):
+            ledger.note(host.id, {"hosted": None})
 
 
 def _in_line(waiting: list[Request]) -> list[Request]:
-    return [r for r in waiting if r.status == "pending" and _STEP in r.origin.details]
+    return [r for r in waiting if r.status == "pending" and "step" in r.origin.details]
 
 
 def shown_before(ledger: Ledger, request: Request) -> Request | None:
     """The request whose place this one has taken in the client."""
-    if _STEP not in request.origin.details:
+    if "step" not in request.origin.details:
         return None
-    host = _host(_of_step(ledger, request.origin.conversation, request.origin.details[_STEP]))
-    shown = host.origin.details[_SHOWN] if host else []
+    host = _host(_of_step(ledger, request.origin.conversation, request.origin.details["step"]))
+    shown = (host and host.origin.details["hosted"]) or []
     return ledger.find(shown[-2]) if len(shown) > 1 else None
 
 
@@ -111,12 +108,8 @@ def _step(configurable: Mapping[str, Any]) -> str:
 
 def _of_step(ledger: Ledger, conversation: str, step: str) -> list[Request]:
     found = ledger.of_conversation(conversation, get_args(Status))
-    return [request for request in found if request.origin.details.get(_STEP) == step]
+    return [request for request in found if request.origin.details.get("step") == step]
 
 
 def _host(line: list[Request]) -> Request | None:
-    return next((request for request in line if request.origin.details.get(_SHOWN)), None)
-
-
-def _note(ledger: Ledger, request: Request, details: dict[str, Any]) -> None:
-    ledger.change(request.id, lambda r: r.but(origin=r.origin.but(details={**r.origin.details, **details})))
+    return next((request for request in line if request.origin.details.get("hosted")), None)

@@ -2,9 +2,11 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Self
 
 from langchain_core.tools import BaseTool
@@ -13,13 +15,15 @@ from pydantic_core import to_jsonable_python
 from signoff import entry
 from signoff.core import masks, secrets
 from signoff.core.limits import check_limits, check_showable
-from signoff.core.recheck import Reading
-from signoff.core.request import Args, Call, digest, same
+from signoff.core.request import Args, Call, Reading, digest, same
 from signoff.deployment import Signoff
 from signoff.errors import Invalid, SetupError, Unavailable
 from signoff.langgraph.arguments import Signature
 
+logger = logging.getLogger(__name__)
+
 Preview = Callable[[Args], Mapping[str, Any]]
+Subject = Callable[[Args], str | Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class Options:
     """The arguments of `gated`."""
 
     preview: Preview | None = None
+    subject: Subject | None = None
     summary: str | None = None
     idempotent: bool = False
     volatile: tuple[str, ...] = ()
@@ -69,7 +74,7 @@ class ToolSpec:
     def secrets_in(self, args: Args) -> list[str]:
         return masks.found_in(args, self.signature.schema, self.options.secret)
 
-    def describe(self, sent: Args, before: Call | None = None) -> Call:
+    def read(self, sent: Args, before: Call | None = None) -> Reading:
         """Raises `Invalid` for a call that nobody should be asked about. It may follow one `before` it."""
         options = self.options
         check_limits(sent)
@@ -79,6 +84,7 @@ class ToolSpec:
                 masked = self.masked(read.masked)
                 known += masks.texts_of(masks.behind(masked, read.shown))  # a default, or a validator's work
                 facts, description = self._facts(read.shown), self._summary(masked, read.shown)
+                subjects = self._subjects(read.shown)
             except (Invalid, Unavailable):
                 raise
             except (Exception, SystemExit) as error:  # validators and previews are the tool's own code
@@ -96,7 +102,20 @@ class ToolSpec:
             idempotent=options.idempotent,
             tool_id=self.id,
         )
-        return secrets.seal(call, masked, before)
+        call = secrets.seal(call, masked, before)
+        return Reading(
+            call, call, previewed=bool(options.preview), subjects=subjects, volatile=options.volatile
+        )
+
+    def _subjects(self, args: Args) -> tuple[str, ...]:
+        """As digests, since a subject may name a customer or hold a secret."""
+        if self.options.subject is None:
+            return (digest(self.name),) if self.options.preview else ()
+        named: object = self.options.subject(json.loads(json.dumps(args)))
+        names = [named] if isinstance(named, str) else named
+        if not (isinstance(names, list | tuple) and names and all(isinstance(name, str) for name in names)):
+            raise TypeError(f"subject= of {self.name} must return a string, or a list of one or more")
+        return tuple(sorted(set(map(digest, names))))
 
     def _summary(self, masked: Args, args: Args) -> str:
         if not (summary := self.options.summary):
@@ -118,16 +137,27 @@ class ToolSpec:
     def reread(self, call: Call) -> Reading:
         sent = secrets.reveal(call).sent
         try:
-            now = self.describe(sent, call)
-            if same(now.facts, call.facts):
-                return Reading(now)
-            # A fact that differs on every reading, such as the time, says nothing about the call.
-            again = self.describe(sent, call).facts
+            now = self.read(sent, call)
+            moved = _differing(call.facts, now.of.facts) - {*now.volatile}
+            restless = moved and moved & _differing(now.of.facts, self.read(sent, call).of.facts)
         except Invalid as error:
             crashed = not isinstance(error.__cause__, ValueError | None)
-            return Reading(objection=str(error), by_accident=crashed)
-        moving = {*self.options.volatile, *(k for k in now.facts if not same(now.facts[k], again.get(k)))}
-        return Reading(now.but(facts={**now.facts, **{k: v for k, v in call.facts.items() if k in moving}}))
+            return Reading(
+                call,
+                objection=str(error),
+                crashed=crashed,
+                previewed=bool(self.options.preview),
+                subjects=self._subjects_or_none(call),
+            )
+        if restless:
+            _warn_once(self.name, ", ".join(sorted(restless)))
+        return replace(now, of=call, restless=tuple(sorted(restless)))
+
+    def _subjects_or_none(self, call: Call) -> tuple[str, ...]:
+        """A preview may refuse a call only because of another one that is under way on its subject."""
+        with suppress(Exception):
+            return self._subjects(secrets.reveal(call).args)
+        return ()
 
     def revise(self, call: Call, changes: Args) -> Call | None:
         changes, real = secrets.unmask(call, changes), secrets.reveal(call)
@@ -135,9 +165,23 @@ class ToolSpec:
         changes = {k: v for k, v in changes.items() if k not in real.args or not _unchanged(v, real.args[k])}
         if not changes:
             return None
-        now = secrets.reveal(edited := self.describe({**real.sent, **changes}, call))
+        now = secrets.reveal(edited := self.read({**real.sent, **changes}, call).of)
         check_showable([now.sent, now.args])
         return None if same(now.args, real.args) else edited
+
+
+def _differing(one: Args, other: Args) -> set[str]:
+    return {key for key in {**one, **other} if not same(one.get(key, ...), other.get(key, ...))}
+
+
+@cache
+def _warn_once(tool: str, facts: str) -> None:
+    logger.warning(
+        "These facts of %s differ at each reading, so no approval can hold: %s. "
+        "If they may move, declare them with gated(volatile=[...]).",
+        tool,
+        facts,
+    )
 
 
 def _unchanged(sent: Any, current: Any) -> bool:

@@ -20,7 +20,7 @@ from signoff.errors import SetupError
 from signoff.langgraph import one_by_one
 from signoff.langgraph.blocking import blocks, for_thread
 from signoff.langgraph.gate import RUNTIME, Gate
-from signoff.langgraph.spec import Options, Preview, ToolSpec
+from signoff.langgraph.spec import Options, Preview, Subject, ToolSpec
 from signoff.threads import in_thread
 
 _SHARED = ("name", "description", "args_schema", "return_direct", "tags", "metadata", "extras")
@@ -95,7 +95,7 @@ class GatedTool(BaseTool):
             gate = Gate(signoff, self.spec, input, ensure_config(config), self.state)
             work = asyncio.ensure_future(gate.athrough(partial(await_tool, self.inner, **kwargs)))
         # `wait` cancels neither, so a cancelled run cannot part an effect from its record.
-        signoff.workers.keep(work)
+        signoff.executor.keep(work)
         await asyncio.wait([work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED)
         result = work.result() if work.done() else gate.given_up.result()
         work.cancel()  # stops an async tool that is past its time; a thread can only be left behind
@@ -138,6 +138,7 @@ def gated(
     /,
     *,
     preview: Preview | None = None,
+    subject: Subject | None = None,
     summary: str | None = None,
     idempotent: bool = False,
     volatile: Iterable[str] = (),
@@ -149,6 +150,7 @@ def gated(
 def gated(
     *,
     preview: Preview | None = None,
+    subject: Subject | None = None,
     summary: str | None = None,
     idempotent: bool = False,
     volatile: Iterable[str] = (),
@@ -161,6 +163,7 @@ def gated(
     /,
     *,
     preview: Preview | None = None,
+    subject: Subject | None = None,
     summary: str | None = None,
     idempotent: bool = False,
     volatile: Iterable[str] = (),
@@ -174,6 +177,9 @@ def gated(
         preview: Takes the validated arguments as a dict, and returns facts for the reviewer. It must have
             no effect. If it raises, the call goes back to the model and nobody is asked. It is called again
             before the call runs, and other facts need a new approval.
+        subject: Takes the same dict, and names what the facts are about, such as "order:o-1", in a string or
+            a list. A call that relies on facts waits while another runs on its subject, also one of another
+            tool. Default: the tool's name, if it has a preview.
         summary: One line for the reviewer, such as "Refund {amount} of order {order_id}".
         idempotent: A second run with the same `current_call().idempotency_key` has no second effect, so
             the call is retried after a crash.
@@ -183,11 +189,14 @@ def gated(
             and `writeOnly` or `format: password` in the schema, need not be named.
         signoff: The deployment that it belongs to. Default: the server's, or the environment's.
     """
+    if subject is not None and not callable(subject):
+        raise SetupError('subject= takes a function of the arguments, such as lambda args: "ledger".')
     if timeout is not None and not timeout > 0:
         raise SetupError("A tool's timeout must be above zero.")
     names = (volatile,) if isinstance(volatile, str) else tuple(volatile)
     given = {
         "preview": preview,
+        "subject": subject,
         "summary": summary,
         "idempotent": idempotent,
         "volatile": names,
@@ -203,8 +212,9 @@ def gated(
             )
         if not (options or signoff):
             return tool
+        # Gating a tool again may name more secrets, and never makes one visible.
         hidden = tuple(dict.fromkeys((*tool.spec.options.secret, *options.get("secret", ()))))
-        merged = replace(replace(tool.spec.options, **options), secret=hidden)  # a 2nd gate uncovers nothing
+        merged = replace(replace(tool.spec.options, **options), secret=hidden)
         spec = ToolSpec.of(tool.inner, merged) if options else tool.spec
         return tool.model_copy(update={"spec": spec, "signoff": signoff or tool.signoff})
 

@@ -7,7 +7,8 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt, interrupt
 
 from signoff.core import views
-from signoff.core.request import Person, Request, Status, Value, digest
+from signoff.core.execution import Claim
+from signoff.core.request import Notes, Person, Request, Status, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid
 from signoff.langgraph import private
@@ -19,18 +20,12 @@ _ECHO = (
 )
 
 
-class Shown(Value):
-    """What an in-process gate last showed, so that it can tell a new answer from a replayed one."""
-
-    task: str = ""
-    interrupt_id: str = ""
-    revision: int = 1
-    answers: int = 0
-    bare: tuple[str, ...] = ()  # digests of the answers that named no interrupt
+def first_shown(task: str) -> Notes:
+    return Notes(task=task, interrupt_id=_first_interrupt(task), revision=1, answers=0)
 
 
-def first_shown(task: str) -> Shown:
-    return Shown(task=task, interrupt_id=Interrupt.from_ns(None, task).id)
+def _first_interrupt(task: str) -> str:
+    return Interrupt.from_ns(None, task).id
 
 
 def _ask(request: Request, people: views.People, error: str | None = None) -> Any:
@@ -45,7 +40,7 @@ def for_a_wake_up(signoff: Signoff, request: Request, why: str | None = None) ->
         _ask(request, people, why)
 
 
-def in_process(signoff: Signoff, request: Request, task: str, claim: str | None, *, new: bool) -> Request:
+def in_process(signoff: Signoff, request: Request, task: str, claim: Claim | None, *, new: bool) -> Request:
     """Raises LangGraph's interrupt, or returns the request once an answer has decided it.
 
     LangGraph replays each earlier answer before it gives a new one. Only one that comes after those already
@@ -53,19 +48,20 @@ def in_process(signoff: Signoff, request: Request, task: str, claim: str | None,
     """
     ledger, people = signoff.ledger, signoff.people.everyone()
     person = Person(request.requester, operator=signoff.people.is_operator(request.requester))
-    shown, error = Shown(**request.origin.details), None
-    listening = not new and shown.task == task
+    shown, error = request.origin.details, None
+    listening = not new and shown.get("task") == task
     addressed = get_config()["configurable"].get(private.RESUME_MAP) or {}
-    by_id = shown.interrupt_id in addressed or first_shown(request.origin.place).interrupt_id in addressed
+    by_last_id = shown.get("interrupt_id") in addressed
+    by_id = by_last_id or _first_interrupt(request.origin.place) in addressed
     heard: list[str] = []
     try:
         while True:
             value = _ask(request, people, error)
             heard.append(digest(value))
-            if not listening or len(heard) != shown.answers + 1:
+            if not listening or len(heard) != shown.get("answers", 0) + 1:
                 continue
             # LangGraph hands an answer for the task's first interrupt to its later ones too.
-            revision = shown.revision if shown.interrupt_id in addressed or not by_id else 1
+            revision = shown.get("revision", 1) if by_last_id or not by_id else 1
             try:
                 if signoff.policy.require_id and not by_id:
                     raise Invalid("The policy sets require_id. Send {interrupt_id: decision}.")
@@ -78,21 +74,14 @@ def in_process(signoff: Signoff, request: Request, task: str, claim: str | None,
                 error, request = str(refusal), ledger.find(request.id) or request
             if request.status != "pending":
                 if "|" in task and not by_id:
-                    request = _remember(signoff, request, shown.but(bare=tuple(heard)))
+                    request = ledger.note(request.id, Notes(bare=heard))
                 return request
     except GraphInterrupt as paused:
         revision = request.review.revision
-        showing = Shown(task=task, interrupt_id=paused.args[0][0].id, revision=revision, answers=len(heard))
-        if showing != shown:
-            _remember(signoff, request, showing)
+        showing = Notes(task=task, interrupt_id=paused.args[0][0].id, revision=revision, answers=len(heard))
+        if shown | showing != shown:
+            ledger.note(request.id, showing)
         raise
-
-
-def _remember(signoff: Signoff, request: Request, shown: Shown) -> Request:
-    details = shown.model_dump(mode="json")
-    return signoff.ledger.change(
-        request.id, lambda stored: stored.but(origin=stored.origin.but(details=details))
-    )
 
 
 def _heard_nearby(signoff: Signoff, request: Request) -> list[str]:
@@ -100,4 +89,4 @@ def _heard_nearby(signoff: Signoff, request: Request) -> list[str]:
     root, nested, _ = request.origin.place.partition("|")
     others = signoff.ledger.of_conversation(request.origin.conversation, get_args(Status)) if nested else []
     nearby = (other.origin for other in others if other.origin.place.startswith(f"{root}|"))
-    return [answer for origin in nearby for answer in Shown(**origin.details).bare]
+    return [answer for origin in nearby for answer in origin.details.get("bare", ())]

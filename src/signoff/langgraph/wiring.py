@@ -52,4 +52,4 @@ def take_on(signoff: Signoff, request: Request, position: Position) -> Request:
     """A request that opened before the app was added has nobody to wake its thread."""
     if request.origin.wake or not (signoff.server and position.graph_id and position.can_pause):
         return request
-    return signoff.ledger.change(request.id, lambda r: r.but(origin=r.origin.but(wake=position.graph_id)))
+    return signoff.ledger.wake_at(request.id, position.graph_id)

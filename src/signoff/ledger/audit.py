@@ -4,11 +4,12 @@ import json
 import secrets
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection, Row, insert, select, update
 from typing_extensions import TypedDict
 
+from signoff.core.change import Event
 from signoff.core.request import Args, system_clock
 from signoff.ledger import chain
 from signoff.ledger.chain import GENESIS, Entry, Verification
@@ -33,13 +34,8 @@ _HEAD = select(audit.c.seq, audit.c.hash).order_by(audit.c.seq.desc()).limit(1)
 _INSERT = insert(audit)
 
 
-class Event(NamedTuple):
-    name: str
-    actor: str
-    data: Args
-
-    def without_contents(self) -> "Event":
-        return self._replace(data={k: v for k, v in self.data.items() if k in _KEPT.get(self.name, ())})
+def without_contents(event: Event) -> Event:
+    return event._replace(data={k: v for k, v in event.data.items() if k in _KEPT.get(event.name, ())})
 
 
 class AuditEvent(TypedDict):
@@ -59,13 +55,22 @@ def head(connection: Connection) -> tuple[int, str]:
     return seq, last
 
 
-def append(connection: Connection, request_id: str | None, *events: Event, at: datetime | None = None) -> int:
-    """Add events, inside the transaction that makes the change. Returns the number of the last."""
-    seq, previous = head(connection)
+def append(
+    connection: Connection,
+    request_id: str | None,
+    *events: Event,
+    at: datetime | None = None,
+    after: tuple[int, str] | None = None,
+) -> int:
+    """Add events, inside the transaction that makes the change. Returns the number of the last.
+
+    A caller that has read the head in this transaction may pass it as `after`.
+    """
+    seq, previous = after or head(connection)
     time, rows = stamp(at or system_clock()), []
     for event in events:
         seq, salt = seq + 1, secrets.token_urlsafe(16)
-        data, kept = (json.dumps(one.data, default=str) for one in (event, event.without_contents()))
+        data, kept = (json.dumps(one.data, default=str) for one in (event, without_contents(event)))
         values = (seq, time, request_id, event.name, event.actor)
         previous = chain.link(previous, *values, kept, chain.sha(salt, data))
         rows.append(Entry(*values, data, previous, kept, salt, None)._asdict())

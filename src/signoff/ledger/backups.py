@@ -17,10 +17,10 @@ from pydantic import BaseModel, ValidationError
 from sqlalchemy import delete, select, update
 from sqlalchemy.exc import DBAPIError
 
+from signoff.core.change import Event
 from signoff.core.request import Clock
 from signoff.errors import Conflict, Invalid, SetupError, Unavailable
 from signoff.ledger import audit, erasure, scrubbing
-from signoff.ledger.audit import Event
 from signoff.ledger.database import FORMAT, VERSION_TABLE, Database
 from signoff.ledger.tables import accounts, slack_links
 

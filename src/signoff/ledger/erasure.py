@@ -11,6 +11,7 @@ from signoff.core.request import Clock
 from signoff.ledger import audit, budgets, grants, scrubbing, search, store, tables
 from signoff.ledger.database import Database
 from signoff.ledger.tables import requests
+from signoff.ledger.world import ANY_SUBJECT
 
 BATCH = 10  # requests to a transaction
 _REST = 0.02  # seconds between two, in which another process's writer gets the lock
@@ -38,6 +39,8 @@ def _erase(connection: Connection, request_id: str, actor: str, reason: str, at:
         return False
     left = erasure.of_request(request, at)
     row = {"body": left.model_dump_json(), "thread_id": left.origin.conversation, "erased_at": at.timestamp()}
+    if request.execution.subjects:  # facts that were read before it ended must still count as outdated
+        row["subjects"] = ANY_SUBJECT
     connection.execute(update(requests).where(requests.c.id == request_id).values(row))
     for table in vars(tables).values():
         if isinstance(table, TableClause) and "request_id" in table.c and table.name not in _ROWS_STAY:

@@ -5,9 +5,9 @@ from fnmatch import fnmatchcase
 
 from sqlalchemy import Connection, delete, insert, select
 
+from signoff.core.change import Event
 from signoff.core.request import Request, Value
 from signoff.ledger import audit, wakeups
-from signoff.ledger.audit import Event
 from signoff.ledger.tables import freezes, requests
 
 _ALL = select(freezes.c.body).order_by(freezes.c.tool)

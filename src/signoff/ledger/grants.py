@@ -1,23 +1,27 @@
 """Stores grants, finds the one that covers a call, and ends those that are over."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Protocol
 
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
-from signoff.core import erasure, review
+from signoff.core import erasure
 from signoff.core import grants as rules
+from signoff.core.change import Event
 from signoff.core.grants import Grant
 from signoff.core.request import Person, Request, Verdict, digest
 from signoff.errors import NotFound
-from signoff.ledger import audit, events, store
-from signoff.ledger.audit import Event
-from signoff.ledger.roster import Roster
-from signoff.ledger.store import Change
+from signoff.ledger import audit, store
 from signoff.ledger.tables import deciders, grants, requests
 
 _USED_UP = "its calls are used up"
+
+
+class Roster(Protocol):
+    def present(self, connection: Connection, names: Sequence[str]) -> dict[str, Person]:
+        """Those of these people whose present roles are known. One who is gone has none."""
 
 
 @dataclass(frozen=True)
@@ -25,35 +29,33 @@ class Grants:
     roster: Roster
     rule_keys: Callable[[], Collection[str]]  # of today's policy
 
-    def add(self, connection: Connection, change: Change, grant: Grant) -> None:
-        holder = _holder(change.new)
+    def add(self, connection: Connection, grant: Grant) -> None:
+        holder = _holder(grant.requester, grant.tool)
         connection.execute(insert(grants).values(id=grant.id, holder=holder, body=grant.model_dump_json()))
-        change.step(
-            change.new, Event("granted", grant.granter.name, {"grant": grant.id, "covers": grant.sentence})
-        )
 
-    def use(self, connection: Connection, change: Change, verdict: Verdict, at: datetime) -> None:
-        """Approve a new request through a grant, if one covers it. That takes one of the grant's calls."""
-        request = change.new
-        for grant in self._live(connection, at, grants.c.holder == _holder(request)):
+    def covering(
+        self, connection: Connection, request: Request, verdict: Verdict, at: datetime
+    ) -> tuple[Grant, Person] | None:
+        """The oldest grant that covers a new request, and its granter."""
+        for grant in self._live(
+            connection, at, grants.c.holder == _holder(request.requester, request.call.name)
+        ):
             first = store.load(connection, grant.request_id) if request.call.sealed else None
             if grant.covers(request, verdict, first.call if first else None):
-                approved = rules.approve(request, grant, self._granter(connection, grant), at)
-                if approved.status == "approved":
-                    change.step(approved, events.decided(request, approved))
-                    used_up = _USED_UP if grant.used + 1 == grant.calls else None
-                    _save(connection, grant.but(used=grant.used + 1, ended=used_up), "system", at)
-                    return
+                return grant, self._granter(connection, grant)
+        return None
 
-    def recheck(self, connection: Connection, change: Change, at: datetime) -> None:
-        """Ask again about a call that has not started, if the grant that covered it is over by now."""
-        request = change.new
-        for vote in () if request.execution.started else review.approving_votes(request):
-            if vote.grant and (grant := _load(connection, vote.grant)):
-                grant = grant.but(ended=None) if grant.ended == _USED_UP else grant  # this was one of them
-                if why := grant.why_over(self._granter(connection, grant), self.rule_keys(), at):
-                    asked = rules.take_back(request, vote, why)
-                    change.step(asked, events.changed(request, asked))
+    def use(self, connection: Connection, grant: Grant, at: datetime) -> None:
+        """Take one of the grant's calls."""
+        used_up = _USED_UP if grant.used + 1 == grant.calls else None
+        _save(connection, grant.but(used=grant.used + 1, ended=used_up), "system", at)
+
+    def why_ended(self, connection: Connection, grant_id: str, at: datetime) -> str | None:
+        """For a call that the grant has approved, and so is among those that used it up."""
+        if (grant := _load(connection, grant_id)) is None:
+            return None
+        grant = grant.but(ended=None) if grant.ended == _USED_UP else grant
+        return grant.why_over(self._granter(connection, grant), self.rule_keys(), at)
 
     def live(self, connection: Connection, at: datetime) -> list[Grant]:
         return self._live(connection, at, grants.c.holder.is_not(None))
@@ -122,8 +124,8 @@ def _load(connection: Connection, grant_id: str) -> Grant | None:
     return None if body is None else Grant.model_validate_json(body)
 
 
-def _holder(request: Request) -> str:
-    return digest(request.requester, request.call.name)
+def _holder(requester: str, tool: str) -> str:
+    return digest(requester, tool)
 
 
 def _save(connection: Connection, grant: Grant, actor: str, at: datetime) -> None:

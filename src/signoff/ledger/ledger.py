@@ -1,32 +1,48 @@
-"""The ledger: the one place where a request changes, each change in one atomic transaction."""
+"""The ledger: the one place where a request changes. Each command is one transaction.
+
+Writers take turns under one lock, across processes. So a command loads its request and its `World`, lets the
+core work out the `Change`, and saves that with its audit events, and nothing can come in between. Of two
+workers that `start` one call, the second finds it running.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
-from signoff.core import execution, grants, recheck, review
-from signoff.core.asking import asked_by
+from signoff.core import execution, grants, opening, review, secrets
+from signoff.core.change import Change, Event, decided
 from signoff.core.decisions import fold
-from signoff.core.execution import Outcome
-from signoff.core.recheck import Reading
-from signoff.core.request import OPEN, Args, Call, Clock, Decision, Person, Request, Status, Verdict
-from signoff.core.tools import Tool, Toolbox
-from signoff.core.transitions import call_off, move
-from signoff.core.withdrawal import withdraw
+from signoff.core.execution import Claim, Outcome, Outdated
+from signoff.core.limits import check_showable
+from signoff.core.opening import MustAsk, Submission, Waiting
+from signoff.core.request import (
+    OPEN,
+    Args,
+    Call,
+    Clock,
+    Decision,
+    Notes,
+    Person,
+    Reading,
+    Request,
+    Status,
+    Verdict,
+)
+from signoff.core.tools import Toolbox, asked_by, reread
+from signoff.core.transitions import call_off
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
-from signoff.ledger import audit, events, freezes, neighbours, prompts, run_settings, starting, store
-from signoff.ledger.audit import Event
+from signoff.ledger import budgets, freezes, prompts, run_settings, store
 from signoff.ledger.database import Database
 from signoff.ledger.grants import Grants
-from signoff.ledger.roster import Roster
-from signoff.ledger.store import Change
-from signoff.ledger.tables import requests
+from signoff.ledger.world import NEVER, Read, Rules, World
 
 _GRACE = 2.0  # seconds that the waker leaves a new request's own run to pause
+_REFUSALS = (Invalid, Conflict, Forbidden, NotFound)
+_NOT_YOURS = "There is no such request, or it is not yours to see."
 
 
 @dataclass(frozen=True)
@@ -37,16 +53,27 @@ class Answer:
     fresh: Request | None = None  # the request, if the caller has just refreshed it
 
 
+class _Checked(NamedTuple):
+    decision: Decision
+    edited: Call | None
+    reading: Reading
+
+
 @dataclass
 class Ledger:
     db: Database
-    judge: Callable[[Call, str, Connection | None], Verdict]  # today's policy, on a call and its requester
+    rules: Callable[[Read, int], Rules]  # the policy, at least as new as the version with this number
     tools: Toolbox
-    roster: Roster
     grants: Grants
     clock: Clock
     lease: timedelta
     listeners: Sequence[Callable[[Connection, Change], None]] = ()  # called inside each transaction
+
+    # Reading
+
+    def look(self, request_id: str) -> World:
+        """The request and the ledger's version, at one moment and without the lock."""
+        return World(self.db.read, self.rules, self.grants, self.clock(), self.lease, request_id)
 
     def find(self, request_id: str) -> Request | None:
         with self.db.read() as connection:
@@ -57,65 +84,56 @@ class Ledger:
 
     def of_conversation(self, conversation: str, statuses: Sequence[Status] = OPEN) -> list[Request]:
         """Oldest first."""
-        query = select(requests.c.body).where(
-            requests.c.thread_id == conversation, requests.c.status.in_(statuses)
-        )
         with self.db.read() as connection:
-            return list(map(Request.model_validate_json, connection.scalars(query.order_by(requests.c.seq))))
-
-    def open(
-        self,
-        request: Request,
-        *,
-        claim: str | None = None,
-        cancelled: str | None = None,
-        reason_not_to_ask: neighbours.ReasonNotToAsk | None = None,
-        run_config: str | None = None,
-    ) -> Request:
-        """Store a new request under its verdict, or return the one that has its id.
-
-        With `claim`, a call that the policy allows or a grant covers is claimed at once. `cancelled` is the
-        reason why it is only put on record. `run_config` is kept while it waits. Raises `MustAsk`.
-        """
-        with self.db.write() as connection:
-            if existing := store.load(connection, request.id):
-                return existing
-            request = prompts.share_secrets(connection, request)
-            change, verdict, at = Change.opening(request), request.review.verdicts[0], self.clock()
-            if cancelled:
-                change.step(move(change.new, "cancel", cancelled))
-            elif verdict.effect == "deny":
-                change.step(recheck.end_if_refused(change.new, verdict))
-            elif reason := starting.admit(connection, change, reason_not_to_ask, at):
-                change.step(move(change.new, "deny", reason).with_review(listed=False))
-            elif claim:
-                starting.start_unasked(connection, change, self.grants, claim, at, at + self.lease)
-            elif request.origin.via == "http":  # it claims later
-                starting.use_grant(connection, change, self.grants, at)
-            if run_config and change.new.status == "pending":
-                run_settings.keep(connection, request, run_config)
-            self._save(connection, change, at, _GRACE)
-        return change.new
+            return store.of_conversation(connection, conversation, statuses)
 
     def freeze_on(self, request: Request) -> freezes.Freeze | None:
         with self.db.read() as connection:
             return freezes.stopping(connection, request)
 
-    def refresh(self, request: Request, tool: Tool | None = None) -> Request:
-        """A pending request with today's facts, policy and roles. Call it before showing one."""
-        if request.status != "pending":
-            return request
-        with asked_by(request.requester, request.origin.conversation):
-            reading = tool.reread(request.call) if tool else self._reread(request)
-        if reading.by_accident:  # a preview may need its run's config, which a page lacks
-            reading = Reading()
-        with self.db.read() as connection:  # nearly always nothing has changed, and no writer need wait
-            self._recheck(connection, trial := Change(request, request), request, reading, self.clock())
-        if trial.new is request:
-            return request
-        with self._changing(request.id) as (connection, change, at):
-            self._recheck(connection, change, request, reading, at)
+    # Open, start and finish
+
+    def open(self, new: Submission, claim: Claim | None = None) -> Request:
+        """Store a new call's request, or return the one that has its id. Raises `Invalid` and `Outdated`."""
+        # Preparing to wait runs the caller's code, which must not hold the lock. So the verdict is foreseen.
+        if not opening.needs_a_person(new.call, self.rules(self.db.read, 0).judge(new.call, new.requester)):
+            with suppress(MustAsk):
+                return self._open(new, None, claim)
+        waiting, real = new.prepare_to_wait(new.origin), secrets.reveal(new.call)
+        check_showable([real.sent, real.args, real.facts])
+        return self._open(new, waiting, claim)
+
+    def _open(self, new: Submission, waiting: Waiting | None, claim: Claim | None) -> Request:
+        with self.db.write() as connection:
+            world = self._world(connection, new, claim)
+            if world.request:
+                return world.request
+            if waiting:
+                waiting = waiting._replace(origin=world.without_secrets(waiting.origin))
+            change = opening.open_request(new, waiting, claim, world)
+            prompts.hide_in_earlier(connection, change.new)
+            if waiting and waiting.run_config and change.new.status == "pending":
+                run_settings.keep(connection, change.new, waiting.run_config)
+            self.save(connection, change, world.now, _GRACE, world.head)
         return change.new
+
+    def start(self, request_id: str, claim: Claim) -> Request:
+        """The request carries the claim's token only for the worker that may run it. Raises `Outdated`."""
+        with self._command(request_id, claim) as (change, world):
+            execution.start(change, claim, world)
+        return change.new
+
+    def renew(self, request_id: str, token: str, *, slow: bool = False) -> Request:
+        with self._command(request_id) as (change, world):
+            change.step(execution.renew(change.new, token, world.now + self.lease, slow))
+        return change.new
+
+    def finish(self, request_id: str, token: str, outcome: Outcome) -> Request:
+        with self._command(request_id) as (change, _):
+            execution.finish(change, token, outcome)
+        return change.new
+
+    # Decide
 
     def decide(
         self,
@@ -124,44 +142,37 @@ class Ledger:
         via: str,
         *,
         wake_in: float = 0,
-        claim: str | None = None,
+        claim: Claim | None = None,
     ) -> list[Request]:
         """Record all of the answers, or none. Every way of deciding ends here.
 
-        A caller that has just refreshed the request, and would run it, may pass its `claim`: that saves a
-        transaction.
+        A caller that would run the call may pass its `claim`, so that it starts in the same commit.
         """
-        current = None
+        current, checked, changes = None, [], []
         try:
-            # Validation calls the tool's own code, so it happens before the write lock is taken.
-            checked = []
-            for current in answers:
-                checked.append(self._check(person, current))
-            decided = []
+            for current in answers:  # validation calls the tool's own code, so it comes before the lock
+                checked.append(self._check(person, current, claim))
             with self.db.write() as connection:
-                at = self.clock()
-                for current, (decision, edited) in zip(answers, checked, strict=True):
-                    old = _visible(store.load(connection, current.request_id), person)
-                    before = (change := Change(old, old)).step(execution.advance(old, at))
-                    new = review.decide(before, person, decision, at, via, edited)
-                    change.step(new, events.decided(before, new))
-                    if decision.grant is not None:
-                        today = self.judge(new.call, new.requester, connection)
-                        self.grants.add(
-                            connection, change, grants.give(new, today, person, decision.grant, at)
-                        )
-                    self._check_and_claim(connection, change, new, Reading(), claim, at)
-                    self._save(connection, change, at, wake_in)
-                    decided.append(change.new)
-            return decided
-        except (Invalid, Conflict, Forbidden, NotFound) as error:
+                for current, answer in zip(answers, checked, strict=True):
+                    world = self._world(connection, current.request_id, claim)
+                    changes.append(change := Change.of(_visible(world.request, person)))
+                    _decide(change, person, answer, via, claim, world)
+                    self._save_changed(connection, change, world, wake_in)
+        except _REFUSALS as error:
             if current:
                 self.refused(current.request_id, person, via, error)
             raise
+        return [self._committed(change) for change in changes]
 
-    def _check(self, person: Person, answer: Answer) -> tuple[Decision, tuple[Call, Verdict] | None]:
-        stored = answer.fresh or self.get(answer.request_id, person)
-        request = stored if answer.fresh else self.refresh(stored)
+    def _check(self, person: Person, answer: Answer, claim: Claim | None) -> _Checked:
+        if answer.fresh:
+            stored = request = answer.fresh
+            reading = claim.reading if claim else Reading(stored.call)
+        else:
+            world = self.look(answer.request_id)
+            stored = _visible(world.request, person)
+            reading = self._read_for_a_card(stored)
+            request = self._refresh(stored, reading, world, twin=False)
         request = _visible(execution.advance(request, self.clock()), person)
         review.check_decider(request, person)
         decision = fold(answer.value, request)
@@ -170,23 +181,60 @@ class Ledger:
             review.check_answerable(request, person, revision)
         decision = decision.but(revision=request.review.revision)  # the transaction finds it, or gives 409
         if decision.args is None or request.is_question:
-            return decision, None
-        if (edited := self.revise(request, decision.args)) is None:
-            return decision.but(type="approve"), None
+            return _Checked(decision, None, reading)
+        if (edited := self._edit(request, decision.args)) is None:
+            return _Checked(decision.but(type="approve"), None, reading)
         if decision.type == "approve":
             raise Invalid("The approval carries other arguments than the request has. To change them, edit.")
-        return decision, edited
+        return _Checked(decision, edited, reading)
 
     def revise(self, request: Request, changes: Args) -> tuple[Call, Verdict] | None:
         """The call as an edit would leave it, and the verdict on it. None if the edit changes nothing."""
+        call = self._edit(request, changes)
+        return (call, self.look(request.id).judge(call, request.requester)) if call else None
+
+    def _edit(self, request: Request, changes: Args) -> Call | None:
         if (tool := self.tools.best_guess(request)) is None:
             raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
         if request.call.tool_id not in ("", tool.id):  # the edit would approve a tool that nobody has seen
-            why = self.refresh(request, tool).review.objection or "Look again."
+            why = self.refresh(request, reread(tool, request)).review.objection or "Look again."
             raise StaleRevision(f"The tool {tool.name} has changed since this request was shown. {why}")
         with asked_by(request.requester, request.origin.conversation):
-            call = tool.revise(request.call, changes)
-        return (call, self.judge(call, request.requester, None)) if call else None
+            return tool.revise(request.call, changes)
+
+    def refresh(self, request: Request, reading: Reading | None = None) -> Request:
+        """A pending request with today's facts, policy and roles. Call it before showing one."""
+        if request.status != "pending":
+            return request
+        return self._refresh(request, reading or self._read_for_a_card(request), self.look(request.id))
+
+    def _read_for_a_card(self, request: Request) -> Reading:
+        tool = self.tools.exact(request) if request.status == "pending" else None
+        return reread(tool, request) if tool else Reading(request.call)
+
+    def _refresh(self, request: Request, reading: Reading, snapshot: World, *, twin: bool = True) -> Request:
+        def update(change: Change, world: World) -> Request:
+            execution.refresh(change, reading, world)
+            return _note_twin(change, world) if twin and change.new.status == "pending" else change.new
+
+        # Nearly always nothing has changed, and no writer need wait.
+        if request.status != "pending" or update(Change.of(request), snapshot) is request:
+            return request
+        with self._command(request.id) as (change, world):
+            return update(change, world)
+
+    def settle(self, request_id: str, person: Person, happened: bool) -> Request:
+        event = Event("settled", person.name, {"outcome": "done" if happened else "not_done"})
+        with self._refusals_on_record(request_id, person, "settle"), self._command(request_id) as (change, _):
+            return change.step(execution.settle(_visible(change.new, person), person, happened), event)
+
+    def withdraw(self, request_id: str, person: Person, via: str, *, wake_in: float = 0) -> Request:
+        with (
+            self._refusals_on_record(request_id, person, via),
+            self._command(request_id, wake_in=wake_in) as (change, world),
+        ):
+            before = change.step(execution.advance(_visible(change.new, person), world.now))
+            return change.step(review.withdraw(before, person), Event("withdrawn", person.name, {"via": via}))
 
     def refused(self, request_id: str, person: Person, via: str, error: Exception) -> None:
         event = Event("refused", person.name, {"via": via, "why": str(error)})
@@ -194,112 +242,15 @@ class Ledger:
             if request := store.load(connection, request_id):
                 store.record(connection, request, event, at=self.clock())
 
-    def claim(self, request: Request, token: str, *, patient: bool = False) -> Request:
-        """Take the right to run an approved call. The request carries `token` only for the winner.
-
-        A `patient` caller gets it back unclaimed, to try again, while its facts cannot be relied on: its
-        preview has crashed, or another call of its tool is running and may be changing them.
-        """
-        watch = patient and bool(request.call.facts) and not request.execution.started
-        with self.db.read() as connection:
-            # The head comes first, or a call that starts between these two reads would escape both checks.
-            seen = audit.head(connection)[0] if watch else 0
-            if watch and neighbours.same_tool_running(connection, request):
-                return store.load(connection, request.id) or request
-        if (reading := self._reread(request)).by_accident and patient:
-            return request
-        with self._changing(request.id) as (connection, change, at):
-            outdated = watch and neighbours.same_tool_started(connection, request, after=seen)
-            if change.step(execution.advance(change.new, at)).status == "approved" and not outdated:
-                self._check_and_claim(connection, change, request, reading, token, at)
-        return change.new
-
-    def _reread(self, request: Request) -> Reading:
-        if (tool := self.tools.exact(request)) is None:
-            return Reading()
-        if not request.execution.started:
-            with asked_by(request.requester, request.origin.conversation):
-                return tool.reread(request.call)
-        changed = request.execution.attempts and request.call.tool_id not in ("", tool.id)
-        return Reading(objection="it has changed since the first attempt" if changed else None)
-
-    def _check_and_claim(
-        self,
-        connection: Connection,
-        change: Change,
-        read: Request,
-        reading: Reading,
-        token: str | None,
-        at: datetime,
-    ) -> None:
-        """The one way for a call that has waited to start. All that its approval relied on is checked."""
-        if change.new.status not in ("pending", "approved"):
-            return
-        self.grants.recheck(connection, change, at)
-        verdict = self._recheck(connection, change, read, reading, at)
-        unchanged = change.new.call == read.call
-        request = change.step(
-            recheck.end_if_refused(change.new, verdict, reading.objection if unchanged else None)
-        )
-        if token and request.status == "approved" and unchanged:
-            starting.start(connection, change, verdict, token, at, at + self.lease)
-
-    def _recheck(
-        self, connection: Connection, change: Change, read: Request, reading: Reading, at: datetime
-    ) -> Verdict:
-        """`reading` is what the tool said of `read`, before the transaction. Returns today's verdict."""
-        old = change.step(execution.advance(change.new, at))
-        reading = reading if old.call == read.call else Reading()
-        verdict = self.judge(reading.call or old.call, old.requester, connection)
-        people = self.roster.present(connection, review.approvers(old))
-        new = recheck.refresh(old, reading, verdict, people, at)
-        told = new.review.changes != old.review.changes or new.call != old.call
-        change.step(new, *([events.changed(old, new)] if told else []))
-        if (
-            new.status == "pending"
-            and (ran := neighbours.ran_lately(connection, new, at)) != new.review.ran_before
-        ):
-            change.step(new.with_review(ran_before=ran))
-        return verdict
-
-    def renew(self, request_id: str, token: str, *, slow: bool = False) -> None:
-        """Extend a worker's lease. A `slow` call is listed, even if nobody was asked about it."""
-        with self._changing(request_id) as (_, change, at):
-            request = change.new
-            if request.status == "running" and request.execution.claim == token:
-                request = request.with_review(listed=slow or request.review.listed)
-                change.step(request.with_execution(lease_until=at + self.lease, slow=slow))
-
-    def report(self, request_id: str, token: str, outcome: Outcome) -> Request:
-        """Store what came of a call. If it is too late for that, the trail still gets the worker's word."""
-        with self._changing(request_id) as (_, change, _at):
-            request = execution.report(change.new, token, outcome)
-            found = {"finish": "done", "fail": "failed"}.get(outcome.step)
-            late = Event("reported", "system", {"outcome": found, "result": outcome.result})
-            change.step(request, *([late] if found and request is change.new else []))
-        return change.new
-
-    def settle(self, request_id: str, person: Person, happened: bool) -> Request:
-        event = Event("settled", person.name, {"outcome": "done" if happened else "not_done"})
+    @contextmanager
+    def _refusals_on_record(self, request_id: str, person: Person, via: str) -> Iterator[None]:
         try:
-            return self.change(
-                request_id, lambda r: execution.settle(_visible(r, person), person, happened), event
-            )
-        except (Conflict, Forbidden, NotFound) as error:
-            self.refused(request_id, person, "settle", error)
-            raise
-
-    def withdraw(self, request_id: str, person: Person, via: str, *, wake_in: float = 0) -> Request:
-        try:
-            with self.db.write() as connection:
-                old, at = _visible(store.load(connection, request_id), person), self.clock()
-                before = (change := Change(old, old)).step(execution.advance(old, at))
-                change.step(withdraw(before, person), Event("withdrawn", person.name, {"via": via}))
-                self._save(connection, change, at, wake_in)
-            return change.new
-        except (Conflict, Forbidden, NotFound) as error:
+            yield
+        except _REFUSALS as error:
             self.refused(request_id, person, via, error)
             raise
+
+    # Cancel, tick and note
 
     def cancel(
         self,
@@ -310,46 +261,110 @@ class Ledger:
         seen: Request | None = None,
     ) -> Request:
         """With `seen`, only if the request is still exactly as the caller read it."""
-        with self._changing(request_id) as (_, change, _at):
+        with self._command(request_id) as (change, _):
             if change.new.status in statuses and seen in (None, change.new):
                 change.step(call_off(change.new, "cancel", reason))
         return change.new
 
+    def tick(self, request_id: str) -> Request:
+        """Apply a deadline or a lapsed lease, if one is due."""
+        with self._command(request_id) as (change, world):
+            return change.step(execution.advance(change.new, world.now))
+
     def sweep(self, *, leases: bool = True) -> int:
         """Expire, escalate and give up on dead workers. Returns how many requests were due."""
-        due = select(requests.c.id).where(requests.c.due_at <= self.clock().timestamp())
-        due = due if leases else due.where(requests.c.status != "running")
         with self.db.read() as connection:
-            ids = connection.scalars(due.order_by(requests.c.due_at).limit(200)).all()
+            ids = store.due(connection, self.clock(), leases)
         for request_id in ids:
-            self.change(request_id, lambda request: execution.advance(request, self.clock()))
+            self.tick(request_id)
         return len(ids)
 
-    def change(self, request_id: str, step: Callable[[Request], Request], *causes: Event) -> Request:
-        """Take one step. It is refused unless the table of transitions has it."""
-        with self._changing(request_id) as (_, change, _at):
-            change.step(step(change.new), *causes)
+    def note(self, request_id: str, notes: Notes, *, only_if: Notes | None = None) -> Request:
+        """Update what the way in keeps with its request, if the notes in `only_if` still stand."""
+        with self._command(request_id) as (change, _):
+            origin = change.new.origin
+            if all(origin.details.get(key) == value for key, value in (only_if or {}).items()):
+                change.step(change.new.but(origin=origin.but(details=origin.details | notes)))
         return change.new
 
-    @contextmanager
-    def _changing(self, request_id: str) -> Iterator[tuple[Connection, Change, datetime]]:
-        with self.db.write() as connection:
-            if (request := store.load(connection, request_id)) is None:
-                raise NotFound(_NOT_YOURS)
-            change, at = Change(request, request), self.clock()
-            yield connection, change, at
-            if change.new is not request or change.events:
-                self._save(connection, change, at)
+    def wake_at(self, request_id: str, address: str) -> Request:
+        """Say where the caller of a request is woken from now on."""
+        with self._command(request_id) as (change, _):
+            return change.step(change.new.but(origin=change.new.origin.but(wake=address)))
 
-    def _save(self, connection: Connection, change: Change, at: datetime, wake_in: float = 0) -> None:
-        store.save(connection, change, at, wake_in)
+    # One transaction
+
+    @contextmanager
+    def _command(
+        self, request_id: str, claim: Claim | None = None, wake_in: float = 0
+    ) -> Iterator[tuple[Change, World]]:
+        with self.db.write() as connection:
+            world = self._world(connection, request_id, claim)
+            if world.request is None:
+                raise NotFound(_NOT_YOURS)
+            yield (change := Change.of(world.request)), world
+            self._save_changed(connection, change, world, wake_in)
+        self._committed(change)
+
+    def _world(self, connection: Connection, about: str | Submission, claim: Claim | None) -> World:
+        since = claim.reading.as_of if claim else NEVER
+        return World(
+            lambda: nullcontext(connection), self.rules, self.grants, self.clock(), self.lease, about, since
+        )
+
+    def _save_changed(self, connection: Connection, change: Change, world: World, wake_in: float) -> None:
+        if change.new is not change.old or change.events:
+            self.save(connection, change, world.now, wake_in, world.head)
+        # A served request keeps its run's settings until its thread has been woken.
+        if world.run_config and change.new.status not in OPEN and not change.new.origin.wake:
+            run_settings.drop(connection, change.new.id)
+
+    def save(
+        self,
+        connection: Connection,
+        change: Change,
+        at: datetime,
+        wake_in: float = 0,
+        head: tuple[int, str] | None = None,
+    ) -> None:
+        store.save(connection, change, at, wake_in, head)
+        budgets.spend(connection, change.new.id, change.charges, at)
+        if change.grant_given:
+            self.grants.add(connection, change.grant_given)
+        if change.grant_used:
+            self.grants.use(connection, change.grant_used, at)
         for listener in self.listeners:
             listener(connection, change)
+
+    def _committed(self, change: Change) -> Request:
         if change.new.status not in OPEN:
             self.tools.forget(change.new.id)
+        return change.new
 
 
-_NOT_YOURS = "There is no such request, or it is not yours to see."
+def _decide(
+    change: Change, person: Person, answer: _Checked, via: str, claim: Claim | None, world: World
+) -> None:
+    decision, edited, reading = answer
+    before = change.step(execution.advance(change.new, world.now))
+    edit = (edited, world.judge(edited, before.requester)) if edited else None
+    after = review.decide(before, person, decision, world.now, via, edit)
+    change.step(after, decided(before, after))
+    if decision.grant is not None:
+        today = world.judge(reading.call if reading.call and not edited else after.call, after.requester)
+        grant = change.grant_given = grants.give(after, today, person, decision.grant, world.now)
+        change.step(change.new, Event("granted", person.name, {"grant": grant.id, "covers": grant.sentence}))
+    if claim and after.status == "approved":
+        with suppress(Outdated):  # the decision stands, and the caller starts the call later
+            execution.start(change, claim, world)
+    elif execution.check_again(change, reading, world).status == "pending":
+        _note_twin(change, world)
+
+
+def _note_twin(change: Change, world: World) -> Request:
+    """The card warns of the same call having started lately."""
+    request, twin = change.new, world.ran_lately(change.new)
+    return request if twin == request.review.ran_before else change.step(request.with_review(ran_before=twin))
 
 
 def _visible(request: Request | None, person: Person) -> Request:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select
 
+from signoff.core.change import Event
 from signoff.ledger import audit
-from signoff.ledger.audit import Event
 from signoff.ledger.tables import policies
 
 

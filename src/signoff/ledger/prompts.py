@@ -3,38 +3,46 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, bindparam, select, update
+from sqlalchemy import Connection, bindparam, select, text, update
 
 from signoff.core import masks, secrets
-from signoff.core.request import Request
+from signoff.core.request import Origin, Request
 from signoff.ledger import search
 from signoff.ledger.database import Database
 from signoff.ledger.tables import requests
 
 _SEALED = requests.c.body.like('%"sealed":{%')
-_OF_CONVERSATION = select(requests.c.body).where(requests.c.thread_id == bindparam("conversation"))
-_LISTED = _OF_CONVERSATION.where(requests.c.lane.is_not(None))
-_SEALED_IN_TURN = _OF_CONVERSATION.where(requests.c.turn == bindparam("turn"), _SEALED)
+_LISTED = select(requests.c.body).where(
+    requests.c.thread_id == bindparam("conversation"), requests.c.lane.is_not(None)
+)
+SEALED_IN_TURN = (
+    "SELECT body FROM signoff_requests WHERE thread_id = :conversation AND turn = :turn"
+    """ AND body LIKE '%"sealed":{%'"""
+)
 
 
-def share_secrets(connection: Connection, request: Request) -> Request:
-    """Take a new request's secrets out of the earlier prompts, and those of its turn out of its own."""
-    where = {"conversation": request.origin.conversation, "turn": request.origin.turn}
-    if request.call.sealed and request.origin.via == "graph":
-        for old in map(Request.model_validate_json, connection.scalars(_LISTED, where).all()):
-            if (new := _without(old, secrets.texts(request.call))) != old:
-                connection.execute(
-                    update(requests).where(requests.c.id == old.id).values(body=new.model_dump_json())
-                )
-                search.keep(connection, old, new)
-    if not request.origin.prompt:
-        return request
-    others = map(Request.model_validate_json, connection.scalars(_SEALED_IN_TURN, where))
-    return _without(request, secrets.texts(*(other.call for other in others)))
+def hide_in_earlier(connection: Connection, request: Request) -> None:
+    """Take a new request's secrets out of the prompts of its conversation's earlier requests."""
+    if not (request.call.sealed and request.origin.via == "graph"):
+        return
+    bodies = connection.scalars(_LISTED, {"conversation": request.origin.conversation}).all()
+    for old in map(Request.model_validate_json, bodies):
+        if (new := old.but(origin=_without(old.origin, secrets.texts(request.call)))) != old:
+            connection.execute(
+                update(requests).where(requests.c.id == old.id).values(body=new.model_dump_json())
+            )
+            search.keep(connection, old, new)
 
 
-def _without(request: Request, texts: list[str]) -> Request:
-    return request.but(origin=request.origin.but(prompt=masks.scrub(request.origin.prompt, texts)))
+def without_secrets_of_turn(connection: Connection, origin: Origin) -> Origin:
+    bodies = connection.scalars(
+        text(SEALED_IN_TURN), {"conversation": origin.conversation, "turn": origin.turn}
+    )
+    return _without(origin, secrets.texts(*(Request.model_validate_json(body).call for body in bodies)))
+
+
+def _without(origin: Origin, texts: list[str]) -> Origin:
+    return origin.but(prompt=masks.scrub(origin.prompt, texts))
 
 
 def secrets_by_conversation(db: Database, conversations: Sequence[str]) -> defaultdict[str, list[str]]:

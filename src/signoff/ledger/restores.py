@@ -10,14 +10,13 @@ from pathlib import Path
 
 from sqlalchemy import Connection, delete, inspect, select, text
 
-from signoff.core import restoring
+from signoff.core import recheck
+from signoff.core.change import Change, Event, changed
 from signoff.core.request import OPEN, Args, Request
 from signoff.errors import Unavailable
-from signoff.ledger import audit, events, freezes, replays, store, tables
-from signoff.ledger.audit import Event
+from signoff.ledger import audit, freezes, replays, tables
 from signoff.ledger.database import Database
 from signoff.ledger.ledger import Ledger
-from signoff.ledger.store import Change
 
 _TABLE = "CREATE TABLE IF NOT EXISTS signoff_head (id INTEGER PRIMARY KEY, seq INTEGER, hash TEXT)"
 ADVICE = (
@@ -67,10 +66,10 @@ def put_in_doubt(ledger: Ledger, actor: str, about: Args | None = None, *, freez
     with ledger.db.write() as connection:
         at, changes = ledger.clock(), []
         for old in map(Request.model_validate_json, connection.scalars(open_ones).all()):
-            if (new := restoring.ask_again(old, at)) is not old:
-                changes.append(change := Change(old, old))
-                told = events.changed(old, new)
-                told.data["why"] = restoring.MAY_HAVE_RUN
+            if (new := recheck.after_a_restore(old, at)) is not old:
+                changes.append(change := Change.of(old))
+                told = changed(old, new)
+                told.data["why"] = recheck.MAY_HAVE_RUN
                 change.step(new, *([told] if new.status == "pending" else []))
         statuses = [change.new.status for change in changes]
         report = {
@@ -85,9 +84,7 @@ def put_in_doubt(ledger: Ledger, actor: str, about: Args | None = None, *, freez
         }
         audit.append(connection, None, Event("restored", actor, report), at=at)
         for change in changes:
-            store.save(connection, change, at)
-            for listener in ledger.listeners:
-                listener(connection, change)
+            ledger.save(connection, change, at)
         replays.expect(connection, _threads(ledger.db, connection), at)
         connection.execute(delete(tables.sessions))  # one may have been signed out since
         connection.execute(delete(tables.delegations))  # or ended early

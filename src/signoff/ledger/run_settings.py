@@ -7,7 +7,6 @@ from signoff.ledger.database import Database
 from signoff.ledger.tables import requests, run_settings
 
 _DROP = delete(run_settings).where(run_settings.c.request_id == bindparam("id"))
-_OF_REQUEST = select(run_settings.c.data).where(run_settings.c.request_id == bindparam("id"))
 
 
 def keep(connection: Connection, request: Request, data: str) -> None:
@@ -17,12 +16,6 @@ def keep(connection: Connection, request: Request, data: str) -> None:
 
 def drop(connection: Connection, request_id: str) -> None:
     connection.execute(_DROP, {"id": request_id})
-
-
-def of_request(db: Database, request_id: str) -> str | None:
-    with db.read() as connection:
-        data: str | None = connection.scalar(_OF_REQUEST, {"id": request_id})
-    return data
 
 
 def of_conversation(db: Database, conversation: str) -> str | None:

@@ -11,6 +11,7 @@ def _table(name: str, *plain: str, **typed: type) -> TableClause:
 requests = _table(
     "requests",
     *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "awaits", "body"),
+    "subjects",  # of a call that has started, with spaces between them
     seq=BigInteger,
     moved=BigInteger,  # the number of the audit event that last gave it a new status, audience or revision
     due_at=Double,

@@ -7,11 +7,10 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from signoff.core import review
+from signoff.core.change import Change, Event
 from signoff.core.request import Clock, digest
 from signoff.errors import SetupError
-from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
-from signoff.ledger.store import Change
 from signoff.ledger.tables import notices, requests
 from signoff.notify.routes import Router, notice_targets
 from signoff.settings import Settings

@@ -38,7 +38,7 @@ from signoff.core.request import (
 from signoff.core.units import Duration
 from signoff.errors import SetupError
 from signoff.policy.bounds import Budget, GrantRule
-from signoff.policy.conditions import condition
+from signoff.policy.conditions import condition, expression
 from signoff.policy.files import Tidy, parse_toml, read_text, tidy
 
 SAMPLES = Path(__file__).with_name("samples.toml")
@@ -185,12 +185,17 @@ class Policy(BaseModel):
         for position, rule in enumerate(self.rules):
             if not rule.covers(tool):
                 continue
+            if rule.when and condition(rule.when).reads_facts:  # that it does not match relies on them too
+                defaults["reads_facts"] = True
             try:
                 matches = rule.when is None or condition(rule.when).holds(scope, sent)
             except Exception as error:
                 cause = f"{str(error)[:200]}…" if str(error)[200:] else error
                 return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
             if matches:
+                measures = (text for budget in rule.budget for text in (budget.sum, budget.by) if text)
+                if any(expression(text).reads_facts for text in measures):
+                    defaults["reads_facts"] = True
                 return Verdict(
                     **defaults
                     | rule.model_dump(exclude={"tool", "when", "budget", "grant"}, exclude_none=True),

@@ -64,7 +64,7 @@ async def _running(signoff: Signoff, start: Start) -> AsyncIterator[None]:
     try:
         yield
     finally:
-        if left := await asyncio.to_thread(signoff.workers.stop, signoff.settings.stop_grace):
+        if left := await asyncio.to_thread(signoff.executor.stop, signoff.settings.stop_grace):
             logger.warning("%d calls did not finish within SIGNOFF_STOP_GRACE.", left)
         waker.cancel()
         with suppress(asyncio.CancelledError):
@@ -91,7 +91,7 @@ def _stop_claiming_at_a_signal(signoff: Signoff) -> None:
         if callable(theirs := signal.getsignal(number)):
 
             def stop(*args: Any, then: Any = theirs) -> None:
-                signoff.workers.stopping = True
+                signoff.executor.stopping = True
                 then(*args)
 
             signal.signal(number, stop)

@@ -127,7 +127,7 @@ class ServerUpkeep(Upkeep):
             await self._first_steps[0](self._server)
             del self._first_steps[0]
         self._server.heartbeat = time.monotonic()
-        if self._signoff.workers.stopping:
+        if self._signoff.executor.stopping:
             return False
         due = await in_thread(self._waker.due)
         # Every look must have ended before the next round, also when one of them raises.

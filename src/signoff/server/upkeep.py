@@ -71,6 +71,6 @@ class Upkeep:
         try:
             self._owner.confirm()
         except SetupError as error:
-            if not self._signoff.workers.stopping:
+            if not self._signoff.executor.stopping:
                 logger.error("%s This one stops.", error)
                 signal.raise_signal(signal.SIGTERM)

@@ -4,11 +4,11 @@ import re
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from signoff.core.change import Event
 from signoff.core.request import Args
 from signoff.errors import Conflict, Invalid, NotFound
 from signoff.identity.accounts import people_where
 from signoff.ledger import audit
-from signoff.ledger.audit import Event
 from signoff.ledger.database import Database
 from signoff.ledger.tables import accounts, slack_links
 

@@ -9,8 +9,8 @@ from fastapi import Query
 from signoff.core import review, views
 from signoff.core.grants import Grant
 from signoff.core.request import Args, Person, Request, Verdict, digest, same
+from signoff.core.review import may_withdraw
 from signoff.core.views import People
-from signoff.core.withdrawal import may_withdraw
 from signoff.deployment import Signoff
 from signoff.ledger import listing
 from signoff.ledger.audit import AuditEvent

@@ -35,7 +35,7 @@ class Health(TypedDict):
 @router.get("/health")
 def health(signoff: Deployment) -> Health:
     """200 while this process can store a decision and carry it out, and otherwise 503. Needs no token."""
-    if signoff.workers.stopping:
+    if signoff.executor.stopping:
         raise Unavailable("The server is stopping.")
     if signoff.server and time.monotonic() - signoff.server.heartbeat > _STALLED:
         raise Unavailable("The waker has stalled, so decisions are not being carried out.")

@@ -26,6 +26,7 @@ from signoff.gateway.mcp.exchanges import Exchanges
 from signoff.gateway.mcp.offers import RESULT_TOOL, Offer, Offers
 from signoff.gateway.mcp.runner import Runner
 from signoff.gateway.mcp.tasks import Context
+from signoff.ledger import callers
 from signoff.web import access
 
 _VERSION = "1"  # of what the gateway adds to the tools. Clients are not told the release
@@ -76,7 +77,7 @@ class Endpoint:
         match message:
             case {"method": "notifications/cancelled", "params": {"requestId": str() | int() as cancelled}}:
                 if ticket := _ticket(request, cancelled):
-                    await asyncio.to_thread(calls.cancel, self._signoff, ticket)
+                    await asyncio.to_thread(callers.cancel, self._signoff.db, ticket, self._signoff.clock())
 
         async def again() -> Message:
             return unread.pop() if unread else await receive()

@@ -4,16 +4,19 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from datetime import timedelta
 from functools import partial
 
 from signoff.core.request import OPEN, Args, Request
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
+from signoff.executor import Job, drive
 from signoff.gateway.mcp import calls
 from signoff.gateway.mcp.calls import Exchange
 from signoff.gateway.mcp.offers import Offer
 from signoff.gateway.mcp.runner import Runner
 from signoff.gateway.waiting import wait_until
+from signoff.ledger import callers
 from signoff.threads import in_thread
 
 Progress = Callable[[float, Request], Awaitable[None]]  # gets the seconds that have passed
@@ -38,21 +41,20 @@ class Exchanges:
                 ended.set_result(request)
 
         def work() -> None:
-            with self._signoff.workers.busy(exchange.id):
+            with self._signoff.executor.busy(job := Job("", exchange.id)):
                 try:
-                    request = calls.open_or_join(self._signoff, exchange, offer.spec, args)
+                    request = drive(calls.open_or_join(self._signoff, exchange, job, offer.spec, args))
                 except BaseException as error:
                     opened.set_exception(error)
                     return
                 opened.set_result(request)
-                mine = request.status == "running" and request.execution.claim == exchange.id
-                end(self._runner.run(request, offer, end) if mine else request)
+                end(drive(self._runner.run(request, offer, end)) if job.holds(request) else request)
 
         def leave(done: Future[Request]) -> None:
             if not done.exception():
                 calls.leave(self._signoff, exchange, done.result().id)
 
-        self._signoff.workers.keep(in_thread(work))
+        self._signoff.executor.keep(in_thread(work))
         try:
             request = await asyncio.wrap_future(opened)
             await asyncio.wait([asyncio.wrap_future(ended)], timeout=_QUICK)
@@ -69,9 +71,9 @@ class Exchanges:
             return request
         try:
             with suppress(Unavailable):  # the client gets its result all the same, and can collect it again
-                await in_thread(calls.deliver, self._signoff, exchange, request.id)
+                await in_thread(calls.deliver, self._signoff, exchange, request)
         except asyncio.CancelledError:  # it hung up, so what is being noted as delivered will never be sent
-            self._aside(partial(calls.cancel, self._signoff, exchange.receipt))
+            self._aside(partial(callers.cancel, self._signoff.db, exchange.receipt, self._signoff.clock()))
             raise
         return request
 
@@ -106,11 +108,12 @@ class Exchanges:
     async def end_cancelled(self) -> None:
         """Stop the waits that their clients have cancelled, at this process or another."""
         if self._waits:
-            tickets = await asyncio.to_thread(calls.cancelled_lately, self._signoff)
+            since = self._signoff.clock() - timedelta(minutes=1)
+            tickets = await asyncio.to_thread(callers.cancelled_since, self._signoff.db, since)
             for exchange, waiting in self._waits.items():
                 if exchange.ticket in tickets:
                     waiting.cancel()
 
     def _aside(self, work: Callable[[], None]) -> None:
         """For a handler that is being cancelled, and so can await nothing."""
-        self._signoff.workers.keep(in_thread(work))
+        self._signoff.executor.keep(in_thread(work))

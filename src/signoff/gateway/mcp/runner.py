@@ -7,36 +7,33 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import ToolException
-from sqlalchemy import select, text
 
 from signoff import entry
 from signoff.core import secrets
 from signoff.core.execution import Outcome
 from signoff.core.request import Args, Request
 from signoff.core.review import expires_at
+from signoff.core.tools import reread
 from signoff.deployment import Signoff
-from signoff.errors import SetupError, Unavailable
+from signoff.errors import OutcomeUnknown, SetupError, Unavailable
+from signoff.executor import Job, Ran, Steps, drive
 from signoff.gateway.mcp import content
-from signoff.gateway.mcp.calls import PLACE
 from signoff.gateway.mcp.offers import Offer, Offers
 from signoff.langgraph import private, results
 from signoff.langgraph.blocking import blocks
 from signoff.langgraph.tool import await_tool
-from signoff.ledger import freezes, store
-from signoff.ledger.tables import requests
+from signoff.ledger import callers, freezes
 from signoff.threads import in_thread
 
 logger = logging.getLogger(__name__)
 
 _AT_ONCE = 64  # calls that had to wait, so that the end of a freeze starts no flood of threads
 _REST = 2.0  # seconds before a call that could not start is tried again
-# Written out, because a partial index serves only a query that repeats its condition.
-_APPROVED = select(requests.c.id).where(text("status = 'approved'"), requests.c.task == PLACE)
 
 
 @dataclass(frozen=True)
@@ -57,31 +54,33 @@ class Runner:
         """Every process does this. The claim picks one."""
         for request in await asyncio.to_thread(self._due):
             self._attending.add(request.id)
-            self._signoff.workers.keep(in_thread(self._attend, request))
+            self._signoff.executor.keep(in_thread(self._attend, request))
 
     def _due(self) -> list[Request]:
         due: list[Request] = []
-        with self._signoff.db.read() as connection:
-            approved = [] if self._signoff.workers.stopping else connection.scalars(_APPROVED).all()
-            in_force = freezes.in_force(connection) if self._frozen else []
+        ledger = self._signoff.ledger
+        if self._frozen:
+            with ledger.db.read() as connection:
+                in_force = freezes.in_force(connection)
             self._frozen = {key: freeze for key, freeze in self._frozen.items() if freeze in in_force}
-            for request_id in approved:
-                if len(due) + len(self._attending) >= _AT_ONCE:
-                    break
-                if request_id in self._attending or request_id in self._frozen:
-                    continue
-                if request := store.load(connection, request_id):
-                    if freeze := freezes.stopping(connection, request):
-                        self._frozen[request_id] = freeze
-                    else:
-                        due.append(request)
+        for request_id in [] if self._signoff.executor.stopping else callers.approved_over_mcp(ledger.db):
+            if len(due) + len(self._attending) >= _AT_ONCE:
+                break
+            if request_id in self._attending or request_id in self._frozen:
+                continue
+            if request := ledger.find(request_id):
+                if freeze := ledger.freeze_on(request):
+                    self._frozen[request_id] = freeze
+                else:
+                    due.append(request)
         return due
 
     def _attend(self, request: Request) -> None:
         rest = _REST
         try:
             if offer := self._offer_for(request):
-                self._claim_and_run(request, offer)
+                with self._signoff.executor.busy(job := Job(request.id)):
+                    drive(self.start_and_run(job, offer))
                 rest = 0
         except (Unavailable, SetupError) as error:
             logger.warning("%s Request %s waits for that.", error, request.id)
@@ -100,48 +99,44 @@ class Runner:
             signoff.ledger.cancel(request.id, f"the tool {name} is no longer offered over MCP")
         return None
 
-    def _claim_and_run(self, request: Request, offer: Offer) -> None:
-        signoff, claim, began = self._signoff, uuid4().hex, time.monotonic()
-        signoff.tools.remember(request.id, offer.spec)  # the claim checks that this is the approved tool
-        with signoff.workers.busy(claim):
-            while request.status == "approved" and not signoff.workers.stopping:
-                waited = time.monotonic() - began
-                request = signoff.ledger.claim(request, claim, patient=waited < signoff.settings.lease / 2)
-                if request.status != "approved" or signoff.ledger.freeze_on(request):
-                    break
-                time.sleep(min(0.02 + waited / 10, 0.5))  # its facts are unsettled
-            if request.status == "running" and request.execution.claim == claim:
-                self.run(request, offer, lambda late: self._attending.discard(late.id))
+    def start_and_run(self, job: Job, offer: Offer) -> Steps[None]:
+        executor = self._signoff.executor
+        request, _ = executor.look(job)
+        if request and request.status == "approved":
+            request, _ = yield from executor.start(job, request, partial(reread, offer.spec), follow=False)
+            if job.holds(request):
+                yield from self.run(request, offer, lambda late: self._attending.discard(late.id))
 
-    def run(self, request: Request, offer: Offer, given_up: Callable[[Request], object]) -> Request:
-        """Carry out a claimed call. Call it in a thread of its own, inside `Workers.busy`."""
+    def run(self, request: Request, offer: Offer, given_up: Callable[[Request], object]) -> Steps[Request]:
+        """Carry out a started call. Drive it in a thread of its own, inside `Executor.busy`."""
         signoff, started = self._signoff, list[Future[Any]]()
 
+        def work() -> Args:
+            with entry.inside(signoff), private.blocking_allowed():
+                try:
+                    return self._invoke(request, offer, started)
+                except (CancelledError, asyncio.CancelledError):
+                    raise OutcomeUnknown("It was stopped while it ran.") from None
+
+        def outcome_of(ran: Ran) -> Outcome:
+            if ran.error is None:
+                return content.outcome_of(
+                    content.without_secrets(ran.output, request.call), signoff.settings.max_result
+                )
+            if (outcome := results.of_error(request, ran.error, "")).paused or outcome.output:
+                outcome = Outcome("fail", "it paused or handed over, which only a graph can follow")
+            if outcome.step == "fail":
+                kind = type(ran.error).__name__
+                logger.warning("%s failed with %s (request %s).", request.call.name, kind, request.id)
+            return outcome
+
         def give_up(late: Request) -> None:
-            for work in started:
-                work.cancel()  # stops an async tool; a thread can only be left behind
+            for future in started:
+                future.cancel()  # stops an async tool; a thread can only be left behind
             given_up(late)
 
         limit = offer.spec.options.timeout or signoff.settings.tool_timeout
-        try:
-            with (
-                entry.inside(signoff),
-                signoff.workers.running(request, limit, give_up),
-                private.blocking_allowed(),
-            ):
-                result = self._invoke(request, offer, started)
-        except (CancelledError, asyncio.CancelledError):
-            outcome = Outcome("lose_track", "It was stopped while it ran.")
-            return signoff.workers.report(request, outcome)
-        except (Exception, SystemExit) as error:
-            if (outcome := results.of_error(request, error, "")).paused or outcome.output:
-                outcome = Outcome("fail", "it paused or handed over, which only a graph can follow")
-            if outcome.step == "fail":
-                kind = type(error).__name__
-                logger.warning("%s failed with %s (request %s).", request.call.name, kind, request.id)
-            return signoff.workers.report(request, outcome)
-        result = content.without_secrets(result, request.call)
-        return signoff.workers.report(request, content.outcome_of(result, signoff.settings.max_result))
+        return signoff.executor.run(request, work, outcome_of, limit, give_up)
 
     def _invoke(self, request: Request, offer: Offer, started: list[Future[Any]]) -> Args:
         tool: Any = offer.tool

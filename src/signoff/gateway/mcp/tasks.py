@@ -9,7 +9,6 @@ from mcp import MCPError, Method
 from mcp.server import Server, ServerRequestContext
 from mcp.types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY, RequestParams
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import select
 
 from signoff.core import outcomes
 from signoff.core.request import OPEN, Args, Person, Request
@@ -18,7 +17,7 @@ from signoff.errors import NotFound, NotPending
 from signoff.gateway.mcp import calls, replies
 from signoff.gateway.mcp.calls import Exchange
 from signoff.gateway.mcp.offers import Offers
-from signoff.ledger.tables import audit
+from signoff.ledger import callers
 
 EXTENSION = "io.modelcontextprotocol/tasks"
 Context = ServerRequestContext[Any, Any]
@@ -72,7 +71,7 @@ class Tasks:
         task = {
             "taskId": request.id,
             "createdAt": request.created_at.isoformat(),
-            "lastUpdatedAt": self._last_event_at(request),
+            "lastUpdatedAt": callers.last_event_at(signoff.db, request.id),
             "ttlMs": None,
             "pollIntervalMs": 1000,
         }
@@ -84,20 +83,15 @@ class Tasks:
         result = replies.reply(signoff, request, offer.listing.get("outputSchema") if offer else None)
         return {**task, "status": "completed", "result": result}
 
-    def _last_event_at(self, request: Request) -> str:
-        query = select(audit.c.at).where(audit.c.request_id == request.id).order_by(audit.c.seq.desc())
-        with self._signoff.db.read() as connection:
-            return str(connection.scalar(query.limit(1)))
-
     def _get(self, exchange: Exchange, request: Request) -> Args:
         if request.status not in OPEN:
-            calls.deliver(self._signoff, exchange, request.id)
+            calls.deliver(self._signoff, exchange, request)
         return self._task(request)
 
     def _cancel(self, exchange: Exchange, request: Request) -> Args:
         """The extension wants the same answer when it is too late. The task then says what happened."""
         if request.status in ("pending", "approved"):
             with suppress(NotPending):
-                self._signoff.ledger.withdraw(request.id, Person(exchange.caller), "mcp")
-                calls.deliver(self._signoff, exchange, request.id)
+                withdrawn = self._signoff.ledger.withdraw(request.id, Person(exchange.caller), "mcp")
+                calls.deliver(self._signoff, exchange, withdrawn)
         return {}

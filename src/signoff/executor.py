@@ -1,0 +1,346 @@
+"""The executor: read a call's facts, start it, run it, and finish it. Every way in uses these steps.
+
+A tool runs in one place, `Executor.run`, and only for a request that the ledger has handed back as `running`
+under this job's token. The claim is on disk before the effect, and the outcome is stored after it. If the
+worker dies in between, its lease lapses and the request becomes `unknown`, or is retried if it is idempotent.
+
+The steps are generators. They yield the seconds to sleep, or the `Run` of a tool, and a driver does that:
+`drive` in a thread, `adrive` on an event loop, or the simulator's on its own clock.
+"""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
+
+from signoff import threads
+from signoff.core import execution, review
+from signoff.core.execution import Claim, Outcome, Outdated
+from signoff.core.opening import Submission
+from signoff.core.request import Args, Call, Reading, Request
+from signoff.errors import SignoffError, Unavailable
+from signoff.ledger.ledger import Ledger
+
+T = TypeVar("T")
+Steps = Generator["float | Run", Any, T]
+
+SLOW_AFTER = 5  # leases, after which a call counts as long-running
+SUBJECT_IS_BUSY = "Another call on its subject has not ended."
+
+
+@dataclass(frozen=True)
+class CurrentCall:
+    request_id: str
+    idempotency_key: str
+    thread_id: str
+    requester: str
+    approvers: tuple[str, ...]
+    facts: Args  # the preview that the approvers saw
+
+
+_current: ContextVar[CurrentCall] = ContextVar("signoff_call")
+_enclosing: ContextVar[tuple[str, ...]] = ContextVar("signoff_enclosing", default=())  # calls with subjects
+_made_by_preview: ContextVar[list[str] | None] = ContextVar("signoff_made_by_preview", default=None)
+
+
+def current_call() -> CurrentCall:
+    """Inside a gated tool: the request that it is carrying out."""
+    try:
+        return _current.get()
+    except LookupError:
+        raise SignoffError("current_call() works only inside a gated tool while it runs.") from None
+
+
+@contextmanager
+def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+@contextmanager
+def as_current(call: CurrentCall) -> Iterator[None]:
+    with _setting(_current, call):
+        yield
+
+
+@dataclass
+class Job:
+    """One worker's attempt at one request."""
+
+    request_id: str
+    token: str = field(default_factory=lambda: uuid4().hex)
+    patience: float = math.inf  # seconds that its caller can wait for the call's subject
+    version: int = 0  # of the ledger, when the worker last looked. Facts that it reads next are no older
+    waited: float = 0
+
+    def holds(self, request: Request) -> bool:
+        return request.status == "running" and execution.holds_claim(request, self.token)
+
+
+class Ran(NamedTuple):
+    output: Any = None
+    error: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Asks the driver to call `work`, with `heartbeat` going on beside it, and to send back how it `Ran`."""
+
+    request: Request
+    work: Callable[[], Any]
+    heartbeat: Steps[None]
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        """Tells the tool's code, and the gated calls that it makes, which call they are inside."""
+        request = self.request
+        approvers, thread = tuple(review.approvers(request)), request.origin.conversation
+        call = CurrentCall(request.id, request.id, thread, request.requester, approvers, request.call.facts)
+        enclosing = (*_enclosing.get(), *([request.id] if request.execution.subjects else []))
+        with as_current(call), _setting(_enclosing, enclosing):
+            yield
+
+
+class Executor:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger, self._lease = ledger, ledger.lease.total_seconds()
+        self._busy: set[str] = set()  # tokens
+        self._changed = threading.Condition()
+        self._kept: set[asyncio.Future[Any]] = set()
+        self.timer: Callable[[], float] = time.monotonic
+        self.stopping = False  # once set, this process starts nothing more
+
+    def look(self, job: Job) -> tuple[Request | None, str | None]:
+        """The job's request if it has one yet, and the settings of the run that made it."""
+        world = self._ledger.look(job.request_id)
+        job.version = world.version
+        return world.request, world.run_config
+
+    def claim(self, job: Job, read: Callable[[], Reading], rival: Request | None = None) -> Claim:
+        """Read the facts for one try at a start. `rival` was in the way of the last one."""
+        with _setting(_made_by_preview, made := list[str]()):
+            reading = replace(read(), as_of=job.version)
+        # Two calls can each wait inside the other's subject, and a retry may need its thread to be woken.
+        may_never_end = _enclosing.get() or (rival and rival.status == "approved")
+        patience = min(job.patience, self._lease) if may_never_end else job.patience
+        return Claim(job.token, reading, (*_enclosing.get(), *made), can_wait=job.waited < patience)
+
+    def open(
+        self, job: Job, read: Callable[[], Reading], submit: Callable[[Call], Submission]
+    ) -> Steps[Request]:
+        """Open a new call's request. One that needs nobody comes back started. Call `look` first."""
+        rival = None
+        while True:
+            claim = self.claim(job, read, rival)
+            try:
+                return self._ledger.open(submit(claim.reading.of), None if self.stopping else claim)
+            except Outdated as outdated:
+                found, rival = yield from self._wait_for(job, outdated.rival)
+            if found:
+                return found
+
+    def start(
+        self, job: Job, request: Request, read: Callable[[Request], Reading], *, follow: bool = True
+    ) -> Steps[tuple[Request, str | None]]:
+        """Start an approved call. With `follow`, wait for the outcome if another worker has started it.
+
+        A request that comes back still approved comes with the reason why it cannot start for now.
+        """
+        rival, first_crash = None, None
+        while request.status == "approved" or (
+            follow and request.status == "running" and not job.holds(request)
+        ):
+            if self.stopping:
+                raise Unavailable("The server is stopping. The call goes on when it is back.")
+            if request.status == "running":
+                request = (yield from self._wait_for(job, request))[0] or request
+                continue
+            claim = self.claim(job, partial(read, request), rival)
+            if claim.reading.crashed:  # perhaps for a moment only, and giving up costs a new approval
+                first_crash = job.waited if first_crash is None else first_crash
+                if job.waited - first_crash < self._lease / 2:
+                    yield from self._sleep(job)
+                    request = self.look(job)[0] or request
+                    continue
+            try:
+                request = self._ledger.start(request.id, claim)
+            except Outdated as outdated:
+                found, rival = yield from self._wait_for(job, outdated.rival)
+                request = found or request
+                continue
+            if request.status == "approved" and (freeze := self._ledger.freeze_on(request)):
+                return request, freeze.sentence
+            if request.status == "approved" and not claim.can_wait:
+                return request, SUBJECT_IS_BUSY
+        return request, None
+
+    def _wait_for(self, job: Job, other: Request | None) -> Steps[tuple[Request | None, Request | None]]:
+        """Wait while `other` runs. Returns the job's own request, and `other`, as they are by then."""
+        limit = min(job.patience, self._lease if _enclosing.get() else math.inf)
+        yield from self._sleep(job)
+        while other and (other := self._ledger.find(other.id) or other).status == "running":
+            # No server may be there to notice a dead worker. After an outage, a live one needs time to renew.
+            suspect = other.id == job.request_id or job.waited > self._lease / 2
+            if suspect and execution.advance(other, self._ledger.clock()) is not other:
+                self._ledger.tick(other.id)
+            elif job.waited >= limit or self.stopping:
+                break
+            else:
+                yield from self._sleep(job)
+        return self.look(job)[0], other
+
+    def _sleep(self, job: Job) -> Steps[None]:
+        seconds = min(0.01 + job.waited / 10, 0.5)
+        yield seconds
+        job.waited += seconds
+
+    def run(
+        self,
+        request: Request,
+        work: Callable[[], Any],
+        outcome_of: Callable[[Ran], Outcome],
+        limit: float,
+        given_up: Callable[[Request], object],
+    ) -> Steps[Request]:
+        """Run a started call and store its outcome. After `limit` seconds it is unknown, and `given_up`."""
+        if (made := _made_by_preview.get()) is not None:
+            made.append(request.id)
+        ran = yield Run(request, work, self._heartbeat(request, limit, given_up))
+        return (yield from self._finish(request, outcome_of(ran)))
+
+    def _heartbeat(
+        self, request: Request, limit: float, given_up: Callable[[Request], object]
+    ) -> Steps[None]:
+        began, token = self.timer(), request.execution.claim or ""
+        while (left := began + limit - self.timer()) > 0:
+            yield min(self._lease / 4, left)
+            if (taken := self.timer() - began) < limit:
+                with suppress(Unavailable):
+                    self.renew(request.id, token, taken, limit)
+        given_up((yield from self._finish(request, _overdue(limit))))
+        self._free(token)
+
+    def renew(self, request_id: str, token: str, taken: float, limit: float) -> Request:
+        """Extend the lease of a call that has run for `taken` seconds, or give it up at its limit."""
+        if taken < limit:
+            return self._ledger.renew(request_id, token, slow=taken > SLOW_AFTER * self._lease)
+        return self._ledger.finish(request_id, token, _overdue(limit))
+
+    def _finish(self, request: Request, outcome: Outcome) -> Steps[Request]:
+        while True:
+            with suppress(Unavailable):  # only this worker knows the outcome, so it waits for the database
+                return self._ledger.finish(request.id, request.execution.claim or "", outcome)
+            yield 0.5
+
+    # Stopping in good order
+
+    @contextmanager
+    def busy(self, job: Job) -> Iterator[None]:
+        """From before a start until the outcome is stored."""
+        with self._changed:
+            self._busy.add(job.token)
+        try:
+            yield
+        finally:
+            self._free(job.token)
+
+    def _free(self, token: str) -> None:
+        with self._changed:
+            self._busy.discard(token)
+            self._changed.notify_all()
+
+    def stop(self, grace: float) -> int:
+        """Give running calls this many seconds to finish. Returns how many did not."""
+        self.stopping = True
+        with self._changed:
+            self._changed.wait_for(lambda: not self._busy, grace)
+            return len(self._busy)
+
+    def keep(self, work: "asyncio.Future[Any]") -> None:
+        """An event loop forgets a task that nobody awaits, as a call's is once its run has been cancelled."""
+
+        def forget(done: "asyncio.Future[Any]") -> None:
+            self._kept.discard(done)
+            if not done.cancelled():
+                done.exception()  # or the loop would log it as never retrieved
+
+        self._kept.add(work)
+        work.add_done_callback(forget)
+
+
+def _overdue(limit: float) -> Outcome:
+    late = f"It did not finish within {limit:g} s (its timeout, or SIGNOFF_TOOL_TIMEOUT)."
+    return Outcome("lose_track", late, overdue=True)
+
+
+# The drivers
+
+
+class _Done(NamedTuple):
+    value: Any
+
+
+def _next(steps: Steps[Any], reply: Ran | None) -> "float | Run | _Done":
+    try:
+        return steps.send(reply)
+    except StopIteration as done:  # which a future cannot carry
+        return _Done(done.value)
+
+
+@contextmanager
+def _running(run: Run) -> Iterator[None]:
+    ended = threading.Event()
+
+    def beat() -> None:
+        for seconds in run.heartbeat:
+            assert not isinstance(seconds, Run)
+            if ended.wait(seconds):
+                return
+
+    threads.start(beat)  # in another thread, so that a tool that blocks is not taken for dead
+    try:
+        with run.context():
+            yield
+    finally:
+        ended.set()
+
+
+def drive(steps: Steps[T]) -> T:
+    reply = None
+    while not isinstance(step := _next(steps, reply), _Done):
+        if not isinstance(step, Run):
+            time.sleep(step)
+            continue
+        try:
+            with _running(step):
+                reply = Ran(step.work())
+        except (Exception, SystemExit) as error:
+            reply = Ran(error=error)
+    result: T = step.value
+    return result
+
+
+async def adrive(steps: Steps[T]) -> T:
+    """The tool is awaited on the event loop. The steps use the ledger, so they run in threads."""
+    reply = None
+    while not isinstance(step := await threads.in_thread(_next, steps, reply), _Done):
+        if not isinstance(step, Run):
+            await asyncio.sleep(step)
+            continue
+        try:
+            with _running(step):
+                reply = Ran(await step.work())
+        except (Exception, SystemExit) as error:
+            reply = Ran(error=error)
+    result: T = step.value
+    return result

@@ -1,0 +1,184 @@
+"""What a command reads beside its request: the policy, freezes, budgets, grants, roles and other calls.
+
+A world that is made inside a transaction holds until the commit, since writers take turns. One that is made
+outside is a snapshot, good for showing a request and for noting the ledger's version before a preview.
+
+The first statement loads the request, and says which of the other tables have anything to add. For most
+calls none has, and that statement is the only one.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Row, text
+
+from signoff.core.execution import Rival
+from signoff.core.grants import Grant
+from signoff.core.opening import Sibling, Submission
+from signoff.core.request import Call, Charge, Origin, Person, Request, Verdict, fingerprint_of
+from signoff.ledger import budgets, freezes, prompts, replays
+from signoff.ledger.chain import GENESIS
+from signoff.ledger.grants import Grants
+
+Read = Callable[[], AbstractContextManager[Connection]]
+
+ANY_SUBJECT = "*"  # what an erasure leaves of a call's subjects
+NEVER = 2**62  # a version after every event
+_LATELY = timedelta(days=1)
+
+# Conditions are written out, because a partial index serves only a query that repeats its own.
+_OPEN = "status IN ('pending', 'approved', 'running')"
+_STARTED = "SELECT subjects, body, moved FROM signoff_requests WHERE subjects <> '' AND status IN"
+_RIVALS = (
+    f"{_STARTED} ('running', 'approved', 'unknown') UNION ALL"
+    f" {_STARTED} ('done', 'failed') AND moved > :since"
+)
+_SIBLINGS = (
+    "SELECT id, status, turn, task, fingerprint FROM signoff_requests"
+    f" WHERE thread_id = :conversation AND lane IS NOT NULL AND (turn = :turn OR {_OPEN})"
+)
+_TWIN = (
+    "SELECT body FROM signoff_requests WHERE fingerprint = :fingerprint"
+    " AND status IN ('running', 'done', 'unknown') ORDER BY seq DESC LIMIT 1"
+)
+_COMMON = f"""SELECT
+    (SELECT body FROM signoff_requests WHERE id = :id) AS request,
+    (SELECT data FROM signoff_run_settings WHERE request_id = :id) AS run_config,
+    (SELECT max(seq) FROM signoff_audit) AS version,
+    (SELECT hash FROM signoff_audit ORDER BY seq DESC LIMIT 1) AS hash,
+    (SELECT max(seq) FROM signoff_policies) AS policy,
+    EXISTS (SELECT 1 FROM signoff_freezes) AS frozen,
+    EXISTS ({_RIVALS}) AS rivals"""
+_FOR_A_NEW_CALL = f"""{_COMMON},
+    ({_TWIN}) AS twin,
+    EXISTS ({_SIBLINGS}) AS siblings,
+    EXISTS ({prompts.SEALED_IN_TURN}) AS secrets,
+    EXISTS (SELECT 1 FROM signoff_replays) AS restored"""
+# A graph's calls have a limit of their own. With the lane named, the index skips ended requests.
+_OWN = (
+    f"SELECT count(*) FROM signoff_requests WHERE requester = :requester AND {_OPEN}"
+    " AND NOT EXISTS (SELECT 1 FROM signoff_threads WHERE signoff_threads.id = thread_id) AND lane"
+)
+_OPEN_CALLS = f"SELECT ({_OWN} IS NULL) + ({_OWN} IN (SELECT lane FROM signoff_lanes))"
+_SQL = {sql: text(sql) for sql in (_RIVALS, _SIBLINGS, _TWIN, _COMMON, _FOR_A_NEW_CALL, _OPEN_CALLS)}
+
+
+class Rules(NamedTuple):
+    """One version of the policy."""
+
+    judge: Callable[[Call, str], Verdict]  # on a call and its requester
+    keys: Collection[str]  # of its rules
+
+
+class World:
+    def __init__(
+        self,
+        read: Read,
+        rules: Callable[[Read, int], Rules],
+        grants: Grants,
+        now: datetime,
+        lease: timedelta,
+        about: str | Submission,
+        since: int = NEVER,
+    ) -> None:
+        """`about` is a request's id or a new call. `since` is the version at which its facts were read."""
+        self.now, self.lease, self._read, self._rules_at, self._all_grants = now, lease, read, rules, grants
+        self._since, self._judged = since, list[tuple[Call, Verdict]]()
+        self._is_new = isinstance(about, Submission)
+        if isinstance(about, str):
+            [self._row] = self._rows(_COMMON, id=about, since=since)
+        else:
+            keys = {"conversation": about.origin.conversation, "turn": about.origin.turn}
+            keys["fingerprint"] = fingerprint_of(about.call)
+            [self._row] = self._rows(_FOR_A_NEW_CALL, id=about.id, since=since, **keys)
+        self.request = Request.model_validate_json(self._row.request) if self._row.request else None
+        self.run_config: str | None = self._row.run_config
+        self.version: int = self._row.version or 0  # the number of the audit trail's last event
+        self.head: tuple[int, str] | None = self.version, self._row.hash or GENESIS  # None once it has moved
+
+    def _rows(self, sql: str, **values: object) -> Sequence[Row[Any]]:
+        with self._read() as connection:
+            return connection.execute(_SQL[sql], values).all()
+
+    @cached_property
+    def _rules(self) -> Rules:
+        return self._rules_at(self._read, self._row.policy or 0)
+
+    @cached_property
+    def _grants(self) -> Grants:
+        return replace(self._all_grants, rule_keys=lambda: self._rules.keys)
+
+    def judge(self, call: Call, requester: str) -> Verdict:
+        """A command sees one verdict on a call, also under a rule that reads the time."""
+        if not (known := [verdict for judged, verdict in self._judged if judged is call]):
+            self._judged.append((call, verdict := self._rules.judge(call, requester)))
+            return verdict
+        return known[0]
+
+    def people(self, names: Sequence[str]) -> dict[str, Person]:
+        if not names:
+            return {}
+        with self._read() as connection:
+            return self._all_grants.roster.present(connection, names)
+
+    def freeze_on(self, request: Request) -> str | None:
+        if not self._row.frozen:
+            return None
+        with self._read() as connection:
+            return freeze.sentence if (freeze := freezes.stopping(connection, request)) else None
+
+    def past_budget(self, charges: Sequence[Charge]) -> Charge | None:
+        with self._read() as connection:
+            return budgets.exceeded(connection, charges, self.now)
+
+    def grant_for(self, request: Request, verdict: Verdict) -> tuple[Grant, Person] | None:
+        self.head = None  # grants that are over are ended on the way
+        with self._read() as connection:
+            return self._grants.covering(connection, request, verdict, self.now)
+
+    def why_grant_ended(self, grant_id: str) -> str | None:
+        with self._read() as connection:
+            return self._grants.why_ended(connection, grant_id, self.now)
+
+    @cached_property
+    def _rivals(self) -> Sequence[Row[Any]]:
+        return self._rows(_RIVALS, since=self._since) if self._row.rivals else ()
+
+    def rivals(self, subjects: Sequence[str]) -> list[Rival]:
+        shared = {*subjects, ANY_SUBJECT}
+        found = (row for row in self._rivals if not shared.isdisjoint(row.subjects.split()))
+        return [Rival(Request.model_validate_json(row.body), row.moved > self._since) for row in found]
+
+    def open_calls(self, requester: str) -> int:
+        return int(self._rows(_OPEN_CALLS, requester=requester)[0][0])
+
+    def may_be_a_replay(self, origin: Origin) -> bool:
+        if not self._row.restored:
+            return False
+        with self._read() as connection:
+            return replays.is_suspect(connection, origin)
+
+    def siblings(self, origin: Origin) -> list[Sibling]:
+        where = {"conversation": origin.conversation, "turn": origin.turn}
+        return [Sibling._make(row) for row in self._rows(_SIBLINGS, **where)] if self._row.siblings else []
+
+    def without_secrets(self, origin: Origin) -> Origin:
+        """The user's message may hold the secret of another call of its turn."""
+        if not (origin.prompt and self._row.secrets):
+            return origin
+        with self._read() as connection:
+            return prompts.without_secrets_of_turn(connection, origin)
+
+    def ran_lately(self, request: Request) -> str | None:
+        if self._is_new:
+            body = self._row.twin
+        else:
+            body = next((row.body for row in self._rows(_TWIN, fingerprint=request.fingerprint)), None)
+        other = Request.model_validate_json(body) if body else None
+        if not other or not (other.erased or other.call.args == request.call.args):
+            return None
+        return other.id if self.now - (other.execution.lease_until or other.created_at) < _LATELY else None
