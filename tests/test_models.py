@@ -177,7 +177,7 @@ from pathlib import Path
 
 from langchain_core.tools import tool
 
-from signoff.server.api import Api
+from signoff.langgraph.api import Api
 
 busy, looks = Api.busy, count()
 

@@ -1,11 +1,12 @@
 """The one object that owns a deployment's settings, database, policy and tools. It is handed down."""
 
 import threading
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
@@ -14,6 +15,7 @@ from signoff.core.request import Args, Call, Clock, Request, Verdict, system_clo
 from signoff.core.tools import Toolbox
 from signoff.executor import Executor
 from signoff.identity.accounts import Accounts
+from signoff.identity.callers import Caller
 from signoff.identity.people import People
 from signoff.ledger import policies
 from signoff.ledger.database import Database, location_of
@@ -27,8 +29,33 @@ from signoff.notify.webhooks import Webhooks
 from signoff.policy.rules import Policy, load_policy, parse_policy
 from signoff.settings import Settings, load_settings
 
-if TYPE_CHECKING:
-    from signoff.server.runtime import Server
+
+class Server(Protocol):
+    """The LangGraph server that a deployment runs in, whichever it is. `signoff.server` implements this."""
+
+    signoff: "Signoff"
+    app: Any  # the ASGI app that has the server's own routes
+    shared: bool  # other processes may serve the same threads
+    rows_hold_messages: bool  # a search of threads returns whole conversations unless it selects fields
+    heartbeat: float  # when the waker last went round, by `time.monotonic`
+
+    @property
+    def graphs(self) -> Mapping[str, Any]: ...
+
+    @property
+    def default_graph(self) -> str: ...
+
+    def gated_tools(self) -> Iterator[Any]:
+        """The tools of every graph that pass the gate. Do not call this on an event loop."""
+
+    def read_thread(self, thread_id: str, requester: str) -> list[Args] | None:
+        """A thread's messages, if it is the requester's. Do not call this on an event loop."""
+
+    def delete_thread(self, thread_id: str, requester: str) -> None:
+        """Do not call this on an event loop. Raises `NotFound` or `TimeoutError`."""
+
+    async def project_caller(self, connection: Any, token: str) -> Caller:
+        """Whom the project's own login takes the holder of `token`, or else the request's sender, for."""
 
 
 class Signoff:

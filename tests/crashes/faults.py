@@ -12,8 +12,8 @@ from langchain_core.tools import tool
 
 from agent.models import Model
 from signoff.executor import Executor, Run
+from signoff.langgraph.api import Api
 from signoff.ledger.ledger import Ledger
-from signoff.server.api import Api
 from tests.harness import until
 
 PARKED = Path.cwd() / "parked"

@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from langchain_core.tools import tool
@@ -6,13 +6,11 @@ from langchain_core.tools import tool
 from signoff import current_call, entry, gated
 from signoff.core.messages import title_of
 from signoff.core.tools import asker
+from signoff.deployment import Server
 from signoff.errors import OutcomeUnknown
 
-if TYPE_CHECKING:
-    from signoff.server.runtime import Server
 
-
-def _server() -> "Server":
+def _server() -> Server:
     if (server := entry.current().server) is None:
         raise ValueError("This works only on a server, and the graph is running in-process.")
     return server

@@ -14,7 +14,7 @@ from signoff.errors import SetupError
 from signoff.ledger import audit, backups, restores
 from signoff.ledger.backups import CHECKPOINTS, LEDGER, SERVER_STATE
 from signoff.ledger.database import make_folder
-from signoff.ledger.ownership import Ownership
+from signoff.ledger.server_lock import ServerLock
 from signoff.settings import Settings
 
 _RUNNING = "A server is using this ledger. Stop it first. Nothing was changed."
@@ -26,7 +26,7 @@ def in_place(project: Project, freeze: bool) -> Args:
         raise SetupError(f"There is no ledger in {project.location}. Run pg_restore first.")
     db = project.database()
     try:
-        owner = Ownership(db, alone=True, address="signoff restore")
+        owner = ServerLock(db, alone=True, address="signoff restore")
     except SetupError:
         raise SetupError(_RUNNING) from None
     try:

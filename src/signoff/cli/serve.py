@@ -90,7 +90,7 @@ def _serve_gateway(project: Project, host: str, port: int, url: str) -> None:
 
     from signoff import entry
     from signoff.deployment import Signoff
-    from signoff.server.standalone import standalone
+    from signoff.server.host import standalone
     from signoff.tools.mcp_late import LateTools
 
     if project.login == "project":
@@ -139,10 +139,10 @@ def _check_setup(project: Project) -> None:
     """Inside the server, the same faults would end in pages of traceback."""
     from signoff.deployment import Signoff
     from signoff.langgraph.tool import gated
-    from signoff.ledger.ownership import Ownership
+    from signoff.ledger.server_lock import ServerLock
 
     signoff = Signoff(project.settings)
-    Ownership(project.database(create=True), alone=True).release()
+    ServerLock(project.database(create=True), alone=True, address="signoff serve").release()
     _check_notifiers(signoff, project)
     for tool in project.tools:
         gated(tool)

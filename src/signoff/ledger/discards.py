@@ -10,7 +10,7 @@ from signoff.ledger.tables import discards
 
 DELETED, ABSENT = "deleted", "absent"
 _TAKEN = ""
-_PATIENCE = 10  # seconds for a server to take up a wish
+_TIMEOUT = 10  # seconds for a server to begin a deletion
 _NO_SERVER = "no LangGraph server answered. Start it, and run this again"
 
 
@@ -18,7 +18,7 @@ def ask(db: Database, thread_ids: Collection[str]) -> dict[str, str]:
     """Each thread's outcome: `DELETED`, `ABSENT`, or why it is left."""
     outcomes: dict[str, str] = {}
     waiting = list(thread_ids)
-    # A few at a time, and each wish lapses: a server that starts next week must not delete newer messages.
+    # Rows expire, or a server that starts next week would delete newer messages. So ask for a few at a time.
     while some := waiting[len(outcomes) :][:10]:
         outcomes |= (found := _ask(db, some))
         if set(found.values()) == {_NO_SERVER}:
@@ -27,7 +27,7 @@ def ask(db: Database, thread_ids: Collection[str]) -> dict[str, str]:
 
 
 def _ask(db: Database, thread_ids: list[str]) -> dict[str, str]:
-    ours, until = discards.c.thread_id.in_(thread_ids), time.time() + _PATIENCE
+    ours, until = discards.c.thread_id.in_(thread_ids), time.time() + _TIMEOUT
     outcomes = select(discards.c.thread_id, discards.c.outcome).where(ours)
     with db.write() as connection:
         connection.execute(delete(discards).where(ours | (discards.c.until < until - 3600)))
@@ -36,7 +36,7 @@ def _ask(db: Database, thread_ids: list[str]) -> dict[str, str]:
         time.sleep(0.1)
         with db.read() as connection:
             found = {row.thread_id: row.outcome for row in connection.execute(outcomes)}
-        if all(found.values()) or time.time() > until + 3 * _PATIENCE * (_TAKEN in found.values()):
+        if all(found.values()) or time.time() > until + 3 * _TIMEOUT * (_TAKEN in found.values()):
             break
     with db.write() as connection:
         connection.execute(delete(discards).where(ours))

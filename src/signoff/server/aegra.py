@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import os
 import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from sqlalchemy import text
@@ -13,32 +16,47 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from signoff.errors import Conflict, Invalid, SetupError, SignoffError
-from signoff.langgraph import private
+from signoff.identity.callers import Caller
+from signoff.langgraph import discovery, private
+from signoff.langgraph.api import WAKE, Api, Json
 from signoff.langgraph.saver import MessageLogSaver
 from signoff.server import resumes
-from signoff.server.api import Api
-from signoff.server.runs import WAKE, Json, NewRun
-from signoff.server.runtime import Server
+from signoff.server.graph_server import GraphServer
+from signoff.server.runs import NewRun
+from signoff.settings import Settings
 from signoff.web import access
 from signoff.web.routing import refusal
 
 _NEW_RUN = re.compile(r"(?:/threads/([^/]+))?/runs(?:/stream|/wait)?")
 _LOCK = text("SELECT pg_try_advisory_xact_lock(hashtextextended(:thread_id, 0))")
 _OUR_CHECKPOINTER = ("signoff.checkpoints.checkpointer", "agent.checkpoints.checkpointer")
-_PATIENCE = 300  # seconds that a run waits for the one before it
+_TURN_TIMEOUT = 300  # seconds that a run waits for the one before it
 
 
-def adapt(server: Server) -> None:
-    """Call on import: Aegra's workers take runs from the shared queue before the app's start-up begins."""
-    _refuse_unsafe(server)
-    private.keep_response_schemas_on_aegra()
-    if private.named_checkpointer_on_aegra() in _OUR_CHECKPOINTER:
-        private.wrap_checkpointer_on_aegra(MessageLogSaver)
-    server.app.add_middleware(_Runs, server=server)
+class Aegra(GraphServer):
+    rows_hold_messages = False
+
+    def install(self) -> None:
+        _refuse_unsafe(self.signoff.settings)
+        private.keep_response_schemas_on_aegra()
+        if private.named_checkpointer_on_aegra() in _OUR_CHECKPOINTER:
+            private.wrap_checkpointer_on_aegra(MessageLogSaver)
+        self.app.add_middleware(_Runs, server=self)
+        self.serve("Aegra", self.gated_tools)
+
+    def served_graphs(self) -> discovery.Graphs:
+        files = filter(None, (os.environ.get("AEGRA_CONFIG"), "aegra.json", "langgraph.json"))
+        return next((dict(json.loads(Path(f).read_bytes())["graphs"]) for f in files if Path(f).exists()), {})
+
+    def login(self) -> Any:
+        return private.aegra_login()
+
+    def plain_user(self, user: Any) -> Any:
+        return user.to_dict()
 
 
-def _refuse_unsafe(server: Server) -> None:
-    ours, theirs = server.signoff.settings, private.aegra("settings").settings
+def _refuse_unsafe(ours: Settings) -> None:
+    theirs = private.aegra("settings").settings
     login = getattr(private.served_auth(), "signoff_login", None)
     unsafe = {
         "SIGNOFF_DATABASE_URL must be set, because processes share the ledger": not ours.database_url,
@@ -56,13 +74,13 @@ def _refuse_unsafe(server: Server) -> None:
 
 
 class _Runs:
-    """Admits each run before Aegra sees it, and starts one run of a thread at a time.
+    """Prepares each run before Aegra sees it, and starts one run of a thread at a time.
 
     Aegra's own call of `create_run` will not do. It drops what the handler rewrites, gives a reviewer 404
-    first, and holds a pooled connection while admitting needs another.
+    first, and holds a pooled connection while preparing needs another.
     """
 
-    def __init__(self, app: ASGIApp, server: Server) -> None:
+    def __init__(self, app: ASGIApp, server: Aegra) -> None:
         self._app, self._server = app, server
         # A turn holds one connection and needs a second, so turns alone must never fill the pool.
         pool = private.aegra("settings").settings.pool
@@ -79,10 +97,11 @@ class _Runs:
                 body = _parse(await request.body()) | {"thread_id": route[1]}
                 run = NewRun(body)
                 allowed = await self._server.auth.may_create_run(caller, body)
-                # Before the wait, or a bare answer could reach an interrupt that nobody has seen.
+                # Do this before waiting for the thread. Afterwards, an answer that names no interrupt
+                # could reach a new one that nobody has seen.
                 await resumes.prepare_run(self._server, caller, run, allowed)
                 if run.thread_id:
-                    api = self._server.api(access.Caller(caller.person, skips_handlers=True))
+                    api = Api(self._server, Caller(caller.person, skips_handlers=True))
                     thread = await turn.enter_async_context(self._turn(api, run.thread_id, run))
                     _resume_anyway(body, thread)
             except SignoffError as error:
@@ -93,8 +112,11 @@ class _Runs:
                     await asyncio.shield(turn.aclose())
                 await send(message)
 
-            with resumes.already_admitted():
+            token = resumes.prepared.set(True)
+            try:
                 return await self._app(*_with_body(scope, receive, body), answer)
+            finally:
+                resumes.prepared.reset(token)
 
     @asynccontextmanager
     async def _turn(self, api: Api, thread_id: str, run: NewRun) -> AsyncIterator[Json | None]:
@@ -104,7 +126,7 @@ class _Runs:
         """
         engine = private.aegra("core.database").db_manager.get_engine()
         began = time.monotonic()
-        while (waited := time.monotonic() - began) < _PATIENCE:
+        while (waited := time.monotonic() - began) < _TURN_TIMEOUT:
             async with self._turns, engine.begin() as connection:
                 if await connection.scalar(_LOCK, {"thread_id": ascii(thread_id)}):
                     thread = await api.thread(thread_id)
@@ -143,7 +165,7 @@ def _resume_anyway(body: Json, thread: Json | None) -> None:
     """Aegra gives a resume 400 unless the row says interrupted. A run with no input wakes the gate too."""
     resume = (body.get("command") or {}).get("resume")
     if thread and isinstance(resume, dict) and all(value == WAKE for value in resume.values()):
-        # The named checkpoint was the latest when it was admitted, but a run may have passed it since.
+        # The named checkpoint was the latest when it was prepared, but a run may have passed it since.
         body.update(checkpoint={}, checkpoint_id=None)
         (body.get("config") or {}).get("configurable", {}).pop("checkpoint_id", None)
         if thread["status"] != "interrupted":

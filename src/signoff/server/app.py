@@ -9,10 +9,9 @@ from signoff import entry
 from signoff.deployment import Signoff
 from signoff.gateway.app import install
 from signoff.langgraph import private
-from signoff.server import aegra, lifespan
-from signoff.server.deletions import Deletions
-from signoff.server.guard import Guard
-from signoff.server.runtime import Server
+from signoff.server.aegra import Aegra
+from signoff.server.dev_server import DevServer
+from signoff.server.graph_server import GraphServer
 from signoff.web.app import Front, static_files
 
 App = TypeVar("App", bound=Starlette)
@@ -21,18 +20,13 @@ App = TypeVar("App", bound=Starlette)
 def mount(app: App, signoff: Signoff | None = None) -> App:
     """Add Signoff's routes, pages and background work to a FastAPI or Starlette app. Its own routes stay."""
     signoff = entry.chosen(signoff) or Signoff()
-    signoff.server = server = Server(signoff, app)
-    if not private.on_server():  # a test, say: seeing no threads, the waker would cancel every request
+    kind = Aegra if private.on_aegra() else DevServer if private.on_dev_server() else GraphServer
+    signoff.server = server = kind(signoff, app)
+    if private.on_server():
+        entry.serve(signoff)
+        server.install()
+    else:  # in a test, say. Seeing no threads, the waker would cancel every request
         install(app, signoff, None)
-        return app
-    entry.serve(signoff)
-    if private.on_aegra():
-        aegra.adapt(server)
-    else:
-        app.add_middleware(Deletions, server=server)
-    app.add_middleware(Guard, signoff=signoff)  # added last, so it comes first
-    lifespan.install(server)
-    install(app, signoff, server.gated_tools)
     return app
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import logging
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal
@@ -14,13 +13,12 @@ from starlette.requests import HTTPConnection
 from signoff import entry
 from signoff.core.request import Person
 from signoff.core.review import check_may_act
-from signoff.errors import Forbidden, SetupError, SignoffError, Unauthenticated
+from signoff.errors import Forbidden, SetupError, SignoffError
+from signoff.identity.callers import Caller, acting_as
 from signoff.langgraph import private
+from signoff.langgraph.api import Json
 from signoff.server import own_login, resumes
-from signoff.server.runs import Json, NewRun
-from signoff.web.access import Caller, acting_as
-
-logger = logging.getLogger(__name__)
+from signoff.server.runs import NewRun
 
 _READS = ("read", "search", "get", "list_namespaces")
 Roles = Callable[[Any], Iterable[str] | Awaitable[Iterable[str]] | None]
@@ -74,9 +72,9 @@ class Protected(Auth):
         if caller := acting_as.get():
             user = caller.user or own_login.user_of(caller.person, self.signoff_login == "own")
             return user if isinstance(user, dict) else (list(caller.permissions), user)
-        if private.on_aegra():
+        if scope is None:
             return await self._their_authenticate(headers)
-        credentials, user = await self._dev_server_login.authenticate(HTTPConnection(scope))
+        credentials, user = await self.backend.authenticate(HTTPConnection(scope))
         return credentials.scopes, user
 
     @property
@@ -86,33 +84,19 @@ class Protected(Auth):
         return found
 
     @cached_property
-    def _dev_server_login(self) -> Any:
+    def backend(self) -> Any:
         return private.dev_server_login(self._their_authenticate)
 
-    async def caller(self, connection: HTTPConnection, token: str) -> Caller:
-        """Whom the project's `authenticate` takes this request's sender, or `token`'s holder, for."""
+    def with_token(self, connection: HTTPConnection, token: str) -> HTTPConnection:
+        """A copy of the request that has the token, if there is one, where `authenticate` reads it."""
         scope = {**connection.scope, "headers": list(connection.scope["headers"])}
         if token:
             MutableHeaders(scope=scope)[self._header] = (
                 f"Bearer {token}" if self._header == "authorization" else token
             )
-        try:
-            if private.on_aegra():
-                credentials, user = await private.aegra_login().authenticate(HTTPConnection(scope))
-            else:
-                credentials, user = await self._dev_server_login.authenticate(HTTPConnection(scope))
-        except SetupError:
-            raise
-        except Exception as error:  # however it refuses, nobody is let in; its text may quote the credential
-            logger.debug("The project's authenticate refused a caller with %s.", type(error).__name__)
-            raise Unauthenticated("Sign in, or send a credential that this project's login takes.") from None
-        if not user.is_authenticated:
-            raise Unauthenticated("Sign in: this project's login takes you for an anonymous visitor.")
-        permissions = tuple(credentials.scopes)
-        person = await self._person(user, permissions)
-        return Caller(person, user.to_dict() if private.on_aegra() else user, permissions)
+        return HTTPConnection(scope)
 
-    async def _person(self, user: Any, permissions: Iterable[str]) -> Person:
+    async def person(self, user: Any, permissions: Iterable[str]) -> Person:
         if self.signoff_login == "own":
             return own_login.person_of(user, permissions)
         if isinstance(user, Auth.types.StudioUser) or not getattr(user, "is_authenticated", True):
@@ -121,7 +105,8 @@ class Protected(Auth):
         held = await held if inspect.isawaitable(held) else held
         names = [held] if isinstance(held, str) else held or ()
         person = Person(user.identity, tuple(str(name).strip().lower() for name in names))
-        if private.on_dev_server() and (signoff := entry.chosen()):  # of several, one could be out of date
+        # Roles are remembered in memory, so with several processes one of them could be out of date.
+        if (signoff := entry.chosen()) and signoff.server and not signoff.server.shared:
             signoff.people.saw(person)
         return person
 
@@ -139,8 +124,8 @@ class Protected(Auth):
     async def _on_event(self, ctx: Auth.types.AuthContext, value: Any) -> Any:
         if ctx.action in _READS:
             return await self._their_answer(ctx, value)
-        caller = acting_as.get() or Caller(await self._person(ctx.user, ctx.permissions), ctx.user)
-        check_may_act(caller.person)  # under a project's login, the guard has not looked
+        caller = acting_as.get() or Caller(await self.person(ctx.user, ctx.permissions), ctx.user)
+        check_may_act(caller.person)  # `Guard` checks this only under Signoff's own login
         answer = await self._their_answer(ctx, value)
         server = (signoff := entry.chosen()) and signoff.server
         if answer is False or ctx.resource != "threads" or not server:
@@ -151,7 +136,7 @@ class Protected(Auth):
             return answer
         if ctx.action == "create":
             await resumes.check_owner(server, caller, value.get("thread_id"), allowed)
-        elif not resumes.is_admitted():
+        elif not resumes.prepared.get():
             await resumes.prepare_run(server, caller, NewRun(value), allowed)
         return answer
 

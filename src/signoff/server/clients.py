@@ -1,4 +1,4 @@
-"""What Studio, Agent Chat UI and Agent Inbox send that needs more than a decision's spelling."""
+"""Works around what Studio, Agent Chat UI and Agent Inbox send besides decisions."""
 
 import asyncio
 from typing import Any, get_args
@@ -14,13 +14,13 @@ from signoff.deployment import Signoff
 from signoff.errors import Conflict, Invalid
 from signoff.langgraph import one_by_one
 from signoff.langgraph.abandoned import supersede
-from signoff.server.api import Api, ThreadState
+from signoff.langgraph.api import Api, ThreadState
 from signoff.server.runs import NewRun
 
 _MADE_UP = "do-not-render-"  # begins the id of a result that Agent Chat UI invents for an unanswered call
 
 
-async def admit(signoff: Signoff, person: Person, api: Api, run: NewRun, grace: float) -> None:
+async def adapt_chat_ui_run(signoff: Signoff, person: Person, api: Api, run: NewRun, grace: float) -> None:
     """For a run that is no resume. `api` sees only the threads that the person may run."""
     resolves = run.command is not None and run.command.get("goto") in (END, [END])
     made_up = [m for m in run.messages if isinstance(m, dict) and str(m.get("id")).startswith(_MADE_UP)]
@@ -59,10 +59,11 @@ def _correct(signoff: Signoff, thread_id: str, messages: list[Any], made_up: lis
 
 
 def check_unnamed_answer(signoff: Signoff, person: Person, state: ThreadState, value: Any) -> None:
-    """Requests that show one by one share a checkpoint, so nothing tells which one a client has on screen.
+    """Refuse an answer that names no interrupt, if it may be meant for the request that showed before.
 
-    If the one before ended without the client, it may still show that. Only an approval that carries the
-    call, which the ledger compares, is then clear.
+    Requests that show one by one share a checkpoint, so nothing tells which one a client has on screen. If
+    the previous request was decided elsewhere, the client may still show it. Then only an approval that
+    repeats the call's arguments is accepted, because the ledger compares those.
     """
     for request_id in filter(None, map(request_shown, state.interrupts.values())):
         request = signoff.ledger.find(request_id)

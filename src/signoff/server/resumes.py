@@ -1,9 +1,8 @@
 """Prepares runs: records the decisions that a resume carries, and lets only a wake-up through to the gate."""
 
 import asyncio
+import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,34 +10,21 @@ from signoff.core import review
 from signoff.core.limits import check_limits, leaves
 from signoff.core.request import Person
 from signoff.core.views import request_shown
-from signoff.deployment import Signoff
+from signoff.deployment import Server, Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
+from signoff.identity.callers import Caller
+from signoff.langgraph.api import WAKE, Api, Json, ThreadState
+from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
 from signoff.ledger.listing import latest_of_conversation
 from signoff.server import clients
-from signoff.server.api import Api, ThreadState
-from signoff.server.runs import WAKE, Json, NewRun
-from signoff.server.runtime import Server
-from signoff.web.access import Caller
+from signoff.server.runs import NewRun
 
 _GRACE = 2.0  # seconds that the waker leaves for the caller's own run to start
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 _NOT_YOURS = "There is no such thread, or it is not yours."
-_admitted = ContextVar("signoff_admitted", default=False)
-
-
-@contextmanager
-def already_admitted() -> Iterator[None]:
-    """For a server whose runs are admitted before its auth handler sees them."""
-    token = _admitted.set(True)
-    try:
-        yield
-    finally:
-        _admitted.reset(token)
-
-
-def is_admitted() -> bool:
-    return _admitted.get()
+# True once a run has been through `prepare_run`. On Aegra that happens before the auth handler sees it.
+prepared = ContextVar("signoff_run_prepared", default=False)
 
 
 async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json | None) -> None:
@@ -55,12 +41,13 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
         if "resume" in given:
             only_wakes = await _record(server, caller.person, _as_seen_by(server, caller, allowed), run)
         else:
-            await clients.admit(
+            await clients.adapt_chat_ui_run(
                 server.signoff, caller.person, _as_seen_by(server, caller, allowed), run, _GRACE
             )
             await look_again(server, run.thread_id)
-    if run.thread_id and not run.has_input and (first := await server.first_run(run.thread_id)):
-        # Someone else goes on in the first user's name only if they add nothing to the run.
+    goes_on = run.thread_id and not run.has_input
+    if goes_on and (first := await asyncio.to_thread(first_run, server.signoff, str(run.thread_id))):
+        # Another person's run takes the first user's identity and settings only if all it does is wake.
         same_user = not first["user"] or first["user"]["identity"] == caller.person.name
         if first["run"] and (same_user or only_wakes):
             run.go_on_as(first["run"])
@@ -69,8 +56,14 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
     run.note_settings()
 
 
+def first_run(signoff: Signoff, thread_id: str) -> Json | None:
+    """What the gate kept of the run that made the thread's requests."""
+    kept = run_settings.of_conversation(signoff.db, thread_id)
+    return first if kept and "run" in (first := json.loads(kept)) else None
+
+
 def _as_seen_by(server: Server, caller: Caller, allowed: Json | None) -> Api:
-    return server.api(Caller(caller.person, skips_handlers=True, thread_filter=allowed))
+    return Api(server, Caller(caller.person, skips_handlers=True, thread_filter=allowed))
 
 
 async def look_again(server: Server, thread_id: Any) -> None:
@@ -144,7 +137,7 @@ def _by_interrupt(resume: Any, state: ThreadState, require_id: bool) -> Json:
         raise Invalid("The resume value is empty. Send a decision, or {interrupt_id: decision}.")
     if not state.interrupts:
         raise Conflict("Nothing is pending on this thread.")
-    # No decision is an object whose every value is itself a typed decision, so that is a map with wrong ids.
+    # An object whose values are all typed decisions is a map by interrupt id, even if its ids are wrong.
     if isinstance(resume, dict) and (
         any(_INTERRUPT_ID.fullmatch(key) for key in resume)
         or all(isinstance(value, dict) and "type" in value for value in resume.values())

@@ -4,11 +4,8 @@ from typing import Any
 from uuid import uuid4
 
 from signoff.langgraph import private
+from signoff.langgraph.api import Json
 from signoff.langgraph.first_run import AS_SENT, as_configurable, own_keys
-
-Json = dict[str, Any]
-
-WAKE = {"signoff": "wake"}  # a resume value that decides nothing: the gate reads the ledger
 
 
 class NewRun:

@@ -2,18 +2,17 @@
 
 import asyncio
 import ipaddress
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive
 
-from signoff.core.request import LOCAL, Person
+from signoff.core.request import LOCAL
 from signoff.core.review import check_may_act
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, OtherPerson, TooLarge, Unauthenticated, Unavailable
+from signoff.identity.callers import Caller, acting_as
 from signoff.settings import Settings
 
 COOKIE = "signoff_session"
@@ -26,20 +25,6 @@ SLACK = "/api/slack"  # needs no token, because Slack signs each request
 _PUBLIC = ("/ok", "/api/health", "/signin", "/signin/sso", "/signin/callback", SLACK)
 _OWN_CREDENTIALS = ("/signout", "/inbox/token")  # the only routes that an auditor may post to
 _CALLER = "signoff.caller"  # in the ASGI scope, once a request has passed `check_request`
-
-
-@dataclass(frozen=True)
-class Caller:
-    person: Person
-    user: Any = None  # as a project's own `authenticate` returned it
-    permissions: tuple[str, ...] = ()
-    by_cookie: bool = False
-    skips_handlers: bool = False  # the project's auth handlers are not asked: for the waker and our look-ups
-    thread_filter: Any = None  # with `skips_handlers`, an auth filter that limits the threads it sees
-
-
-# Set around a call that this process makes to its own server, so that no credential exists to be stolen.
-acting_as: ContextVar[Caller | None] = ContextVar("signoff_acting_as", default=None)
 
 
 def caller_of(connection: HTTPConnection) -> Caller | None:
@@ -85,9 +70,12 @@ async def check_request(signoff: Signoff, connection: HTTPConnection, receive: R
 async def identify(signoff: Signoff, connection: HTTPConnection, cookie: str | None = None) -> Caller:
     if caller := acting_as.get():
         return caller
-    if signoff.server and signoff.people.login == "project":
-        return await signoff.server.project_caller(connection, cookie)
-    return await asyncio.to_thread(account_holder, signoff, connection.headers.get("authorization"), cookie)
+    authorization = connection.headers.get("authorization")
+    if not (signoff.server and signoff.people.login == "project"):
+        return await asyncio.to_thread(account_holder, signoff, authorization, cookie)
+    if cookie and not authorization:  # a browser sends no header, so the sign-in cookie holds its token
+        return replace(await signoff.server.project_caller(connection, unquote(cookie)), by_cookie=True)
+    return await signoff.server.project_caller(connection, bearer(authorization))
 
 
 def bearer(authorization: str | None) -> str:

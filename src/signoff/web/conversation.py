@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID, uuid4, uuid5
 
 import httpx
@@ -15,13 +15,11 @@ from signoff.core.limits import check_limits
 from signoff.core.messages import kind_of, title_of, without_secrets
 from signoff.core.request import Args, Request
 from signoff.core.views import request_shown
-from signoff.deployment import Signoff
+from signoff.deployment import Server, Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, Unavailable
+from signoff.identity.callers import Caller
+from signoff.langgraph.api import Api
 from signoff.ledger import prompts
-from signoff.web.access import Caller
-
-if TYPE_CHECKING:
-    from signoff.server.runtime import Server
 
 MAX_WAIT = 120  # seconds that a route waits for a run, before it says that the run is still going
 _BATCH = 200  # threads that one search of the server returns
@@ -60,7 +58,7 @@ class Snapshot:
         return [pause for pause in self.pauses if not request_shown(pause.value)]
 
 
-def server_of(signoff: Signoff) -> "Server":
+def server_of(signoff: Signoff) -> Server:
     if signoff.server is None:
         raise Unavailable("The chat needs a LangGraph server.")
     return signoff.server
@@ -83,7 +81,7 @@ class Conversation:
     def __init__(self, signoff: Signoff, caller: Caller, name: str | None) -> None:
         """`name` is a thread's id, or any other text, which stands for one of this person's threads."""
         self.signoff, self._server, self.person = signoff, server_of(signoff), caller.person
-        self._api = self._server.api(caller)
+        self._api = Api(self._server, caller)
         try:
             self.id = str(UUID(name) if name else uuid4())
         except ValueError:
@@ -224,7 +222,7 @@ class Listed:
 
 async def conversations(signoff: Signoff, caller: Caller, words: str, limit: int) -> list[Listed]:
     """Those whose title holds every one of `words`, the latest first."""
-    api, wanted = server_of(signoff).api(caller), words.casefold().split()
+    api, wanted = Api(server_of(signoff), caller), words.casefold().split()
     # Signoff's own login lets an admin search every thread. A project's handlers decide for themselves.
     owner = None if signoff.people.login == "project" else {"owner": caller.person.name}
     found: dict[str, Listed] = {}

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from signoff.core.request import OPEN
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
-from signoff.ledger import insights, ownership
+from signoff.ledger import insights, server_lock
 from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(prefix="/api", tags=["Signoff"])
@@ -39,7 +39,7 @@ def health(signoff: Deployment) -> Health:
         raise Unavailable("The server is stopping.")
     if signoff.server and time.monotonic() - signoff.server.heartbeat > _STALLED:
         raise Unavailable("The waker has stalled, so decisions are not being carried out.")
-    ownership.prove_writable(signoff.db)
+    server_lock.prove_writable(signoff.db)
     slow = insights.running_long(signoff.db)
     return Health(status="ok", long_running=slow) if slow else Health(status="ok")
 

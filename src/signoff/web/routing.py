@@ -16,6 +16,7 @@ from signoff.core.limits import MAX_DEPTH
 from signoff.core.request import Person
 from signoff.deployment import Signoff
 from signoff.errors import Code, Invalid, SignoffError, Unauthenticated
+from signoff.identity.callers import Caller
 from signoff.web import access, language, wording
 from signoff.web.rendering import error_page, wants_page
 
@@ -88,7 +89,7 @@ async def _deployment(request: Request) -> Signoff:
     return signoff
 
 
-async def _caller(request: Request) -> access.Caller:
+async def _caller(request: Request) -> Caller:
     if (caller := access.caller_of(request)) is None:
         raise Unauthenticated("Sign in first.")
     return caller
@@ -99,5 +100,5 @@ async def _person(request: Request) -> Person:
 
 
 Deployment = Annotated[Signoff, Depends(_deployment)]
-Calling = Annotated[access.Caller, Depends(_caller)]
+Calling = Annotated[Caller, Depends(_caller)]
 Me = Annotated[Person, Depends(_person)]

@@ -13,7 +13,8 @@ from signoff.deployment import Signoff
 from signoff.errors import Forbidden, NotFound, SignoffError, Unauthenticated
 from signoff.identity import names, sign_on
 from signoff.identity.accounts import SESSION_SECONDS
-from signoff.web.access import COOKIE, Caller
+from signoff.identity.callers import Caller
+from signoff.web.access import COOKIE
 from signoff.web.language import N_
 from signoff.web.rendering import HEADERS, error_page, render
 from signoff.web.routing import Calling, Deployment, new_router
@@ -44,7 +45,7 @@ async def _cookie_for(signoff: Signoff, request: Request, token: str) -> str | N
     if not re.fullmatch(r"[ -~]+", token):  # it goes into a header
         return None
     try:
-        await signoff.server.auth.caller(request, token)
+        await signoff.server.project_caller(request, token)
     except Unauthenticated:
         return None
     return quote(token)  # the project's login is asked about it on every request

@@ -7,14 +7,16 @@ from typing import Any, cast
 
 import httpx
 from langgraph_sdk.client import LangGraphClient
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
+from signoff.deployment import Server
 from signoff.errors import NotFound, SignoffError
-from signoff.langgraph import private
-from signoff.server.runs import WAKE, Json
-from signoff.server.transport import StreamingTransport
-from signoff.web.access import Caller, acting_as
+from signoff.identity.callers import Caller, acting_as
+from signoff.langgraph.transport import StreamingTransport
 
+Json = dict[str, Any]
+
+WAKE = {"signoff": "wake"}  # a resume value that decides nothing: the gate reads the ledger
 WATCHED = "signoff:chat"  # the tag of a run whose reply a page shows as it is written
 # Each part holds the whole reply so far, so a page can join at any time and the server need keep none.
 _AS_WRITTEN: Json = {"stream_mode": "messages"}
@@ -32,20 +34,19 @@ class ThreadState:
 class Api:
     """Acts as a caller, so that the auth handlers apply."""
 
-    def __init__(self, app: ASGIApp, caller: Caller) -> None:
+    def __init__(self, server: Server, caller: Caller) -> None:
         async def as_caller(scope: Scope, receive: Receive, send: Send) -> None:
-            token = acting_as.set(
-                replace(caller, by_cookie=False)
-            )  # the page's header was checked on the way in
+            # The check that a cookie needs was made when the page's request came in.
+            token = acting_as.set(replace(caller, by_cookie=False))
             try:
-                await app(scope, receive, send)
+                await server.app(scope, receive, send)
             finally:
                 acting_as.reset(token)
 
         # Aegra has no in-process `get_client()`, and on the dev server that client skips auth.
         transport = httpx.ASGITransport(as_caller, raise_app_exceptions=False)
         self._api = LangGraphClient(httpx.AsyncClient(transport=transport, base_url="http://localhost"))
-        self._app = as_caller
+        self._app, self._server = as_caller, server
 
     async def thread(self, thread_id: str) -> Json | None:
         try:
@@ -84,7 +85,7 @@ class Api:
         return found
 
     async def latest_threads(self, metadata: Json | None, offset: int, limit: int) -> list[Json]:
-        """On the dev server a row holds its whole conversation, so only its first messages are asked for."""
+        """Where a row holds its whole conversation, only its first messages are asked for."""
         brief: Json = {
             "select": ["thread_id", "status", "updated_at", "metadata", "interrupts"],
             "extract": {f"message_{n}": f"values.messages[{n}]" for n in range(3)},
@@ -95,7 +96,7 @@ class Api:
             sort_order="desc",
             offset=offset,
             limit=limit,
-            **({} if private.on_aegra() else brief),
+            **(brief if self._server.rows_hold_messages else {}),
         )
         return cast(list[Json], found)
 
@@ -192,18 +193,3 @@ class Api:
                 raise
         if run["status"] in ("error", "timeout") and (thread := await self.thread(thread_id)):
             raise SignoffError(await self.cause_of_failure(thread) or "The run failed.")
-
-
-def row_is_stale(thread: Json, state: ThreadState) -> bool:
-    """Whether the dev server's thread row, which Studio and `threads.search` show, is out of step."""
-    listed = {i["id"] for interrupts in (thread.get("interrupts") or {}).values() for i in interrupts}
-    values = thread.get("values")
-    messages = (values.get("messages") or ()) if isinstance(values, dict) else ()
-    if thread["status"] == "interrupted" and state.unfinished and not listed:
-        return False  # it rests at a breakpoint, which a run would pass
-    status = "interrupted" if state.interrupts else "idle"
-    return (
-        thread["status"] != status
-        or not listed >= state.interrupts.keys()
-        or len(messages) != len(state.messages)  # after a restore the row can be ahead
-    )

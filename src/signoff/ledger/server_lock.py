@@ -1,4 +1,4 @@
-"""One dev server to a ledger. It keeps its threads in memory, so a second would take the first's for lost."""
+"""The lock on a ledger. A dev server or a restore holds it alone, and other servers share it."""
 
 import os
 import socket
@@ -15,21 +15,21 @@ from signoff.ledger.database import Database
 from signoff.ledger.tables import servers
 
 _LOCK = 0x53525652  # "SRVR"
-_PATIENCE = 2.0  # seconds for PostgreSQL to notice that the last holder has died
-_held: "weakref.WeakKeyDictionary[Database, Ownership]" = weakref.WeakKeyDictionary()
+_TIMEOUT = 2.0  # seconds for PostgreSQL to notice that the last holder has died
+_held: "weakref.WeakKeyDictionary[Database, ServerLock]" = weakref.WeakKeyDictionary()
 
 
-class Ownership:
-    """A lock that is freed when this process dies. Aegra's processes share it, and keep a dev server out."""
+class ServerLock:
+    """It is freed when this process dies. `address` tells whoever is refused which server holds it."""
 
-    def __init__(self, db: Database, alone: bool, address: str | None = None) -> None:
+    def __init__(self, db: Database, alone: bool, address: str) -> None:
         self._db, self._alone, self._address = db, alone, address
         self._stack = ExitStack()
         self._connection: Connection | None = None
         self._acquire()
 
     def _acquire(self) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not self._try():
             if time.monotonic() > deadline:
                 with self._db.read() as connection:
@@ -38,8 +38,7 @@ class Ownership:
                     f"Another server is using this ledger ({other}). Stop it, or use other data."
                 )
             time.sleep(0.1)
-        address = self._address or os.environ.get("LANGGRAPH_API_URL") or "Aegra"
-        description = f"{address}, process {os.getpid()} on {socket.gethostname()}"
+        description = f"{self._address}, process {os.getpid()} on {socket.gethostname()}"
         with self._db.write() as connection:
             connection.execute(delete(servers))
             connection.execute(insert(servers).values(description=description, seen_at=time.time()))
@@ -79,10 +78,10 @@ class Ownership:
             self._acquire()
 
 
-def take(db: Database, *, alone: bool) -> Ownership:
-    """A server may import its app twice."""
+def take(db: Database, *, alone: bool, address: str) -> ServerLock:
+    """Takes it only once for each database, since a server may import its app twice."""
     if db not in _held:
-        _held[db] = Ownership(db, alone)
+        _held[db] = ServerLock(db, alone, address)
     return _held[db]
 
 
