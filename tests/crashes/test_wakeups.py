@@ -4,12 +4,12 @@ from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from signoff.submission import submit
 from sqlalchemy import Engine, event
 
 from signoff import Signoff
-from signoff.core.execution import Outcome
-from signoff.core.request import LOCAL, Call, Origin
+from signoff.core.execution import Claim, Outcome
+from signoff.core.opening import Submission
+from signoff.core.request import LOCAL, Call, Origin, Reading
 from signoff.core.views import interrupt_value
 from signoff.ledger.ledger import Answer
 from signoff.server.reconcile import ThreadView
@@ -44,7 +44,7 @@ class Served:
         call = Call(
             name="pay", description="", args={"to": request_id}, sent={"to": request_id}, policy_args={}
         )
-        request = submit(self.signoff, request_id, "local", call, origin)
+        request = self.ledger.open(Submission(request_id, "local", call, origin))
         shown = interrupt_value(request, self.signoff.people.everyone())
         self.threads[thread] = ThreadView("idle", {"interrupt": shown}, [request_id])
         return request
@@ -87,7 +87,7 @@ def test_the_commits_of_one_approved_call(served, shared, thinking, commits):
     served.wait(thinking)
     request = served.approve()
     served.wait(1)
-    served.ledger.claim(request, "claim")
+    assert served.ledger.start(request.id, Claim("claim", Reading(request.call))).status == "running"
     served.wait(1)
     served.ledger.finish("r", "claim", Outcome("finish", "Paid."))
     served.wait(1)
