@@ -1,0 +1,125 @@
+"""The simulated company's tools and policies. Each policy also says in Python what its text means."""
+
+from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+
+from langchain_core.tools import tool
+
+from signoff import OutcomeUnknown, gated
+from signoff.policy.rules import parse_policy
+
+TIME_LIMIT = 30
+WITH_FACTS = ("refund", "credit")
+IDEMPOTENT = ("credit", "transfer")
+BANK = ContextVar("bank")
+
+
+def _spec(name, **options):
+    def body(order: str, amount: int, note: str) -> str:
+        """The simulator runs `Bank.carry_out` in place of this."""
+
+    return gated(tool(name)(body), idempotent=name in IDEMPOTENT, **options).spec
+
+
+_ON_AN_ORDER = {
+    "preview": lambda args: BANK.get().facts(args["order"]),
+    "subject": lambda args: args["order"],
+    "volatile": ["asked_at"],
+}
+TOOLS = {name: _spec(name, **_ON_AN_ORDER) for name in WITH_FACTS} | {"mail": _spec("mail")}
+OVER_HTTP = ("pay", "transfer")
+
+
+class Bank:
+    """What the tools act on."""
+
+    def __init__(self, scheduler, promises):
+        self._scheduler, self._promises = scheduler, promises
+        self.paid, self.effects, self.at_work = Counter(), set(), Counter()
+        self.durations = {
+            0.02: 40,
+            7: 2,
+            14: 2,
+            TIME_LIMIT + 5: 1,
+        }  # of a call in seconds, with their weights
+        self.trouble = 0.04  # the share of calls that fail, and of those that lose their answer
+
+    def facts(self, order):
+        self._scheduler.pause("preview")
+        facts = {"paid": self.paid[order], "asked_at": self._scheduler.time}
+        self._scheduler.pause("previewed")
+        return facts
+
+    def carry_out(self, request_id, name, args):
+        scheduler = self._scheduler
+        self._promises.tool_entered(request_id, name, args)
+        self.at_work[request_id] += 1
+        try:
+            scheduler.sleep(scheduler.random.choices([*self.durations], self.durations.values())[0])
+            scheduler.pause("effect")
+            if request_id not in self.effects and scheduler.chance(self.trouble):
+                raise ValueError("The bank said no.")
+            if request_id not in self.effects:  # only an idempotent tool gets this far twice
+                self.effects.add(request_id)
+                self.paid[args["order"]] += args["amount"] * (name in WITH_FACTS)
+                self._promises.effect(request_id, args)
+            scheduler.pause("returning")
+            if scheduler.chance(self.trouble):
+                raise OutcomeUnknown("The bank hung up.")
+            return "Done."
+        finally:
+            self.at_work[request_id] -= 1
+
+
+@dataclass(frozen=True)
+class Rule:
+    tool: str = "*"
+    effect: str = "ask"
+    cap: int | None = None  # it matches only while the order's payments stay within this
+    budget: int | None = None
+    grants: int | None = None
+    approvals: int = 1
+
+    def __str__(self):
+        lines = [
+            f'[[rule]]\ntool = "{self.tool}"\neffect = "{self.effect}"\napprovals = {self.approvals}',
+            self.cap and f'when = "facts.paid + args.amount <= {self.cap}"',
+            self.budget and f'budget = {{ sum = "args.amount", max = {self.budget}, per = "365d" }}',
+            self.grants and f"grant = {{ max_calls = {self.grants} }}",
+        ]
+        return "\n".join(filter(None, lines))
+
+
+class Policy:
+    def __init__(self, *rules):
+        self.rules, self.text = rules, "\n".join(map(str, rules))
+
+    @cached_property
+    def parsed(self):
+        return parse_policy(self.text, "Policy")
+
+    def rule_for(self, name, args, paid):
+        """The rule, and whether choosing it took the order's facts."""
+        tried = [rule for rule in self.rules if rule.tool in ("*", name)]
+        match = next(rule for rule in tried if not rule.cap or paid + args["amount"] <= rule.cap)
+        return match, bool(tried[0].cap)
+
+
+_CAPS = [Rule(name, "allow", cap=25) for name in WITH_FACTS]
+CAPPED, ALLOW = Policy(*_CAPS, Rule(effect="deny")), Policy(Rule(effect="allow"))
+ASK, GRANTS = Policy(Rule()), Policy(Rule(budget=40, grants=2))
+POLICIES = [
+    CAPPED,
+    ALLOW,
+    ASK,
+    GRANTS,
+    Policy(*_CAPS, Rule()),
+    Policy(_CAPS[0], Rule(effect="allow")),
+    Policy(Rule(effect="allow", budget=30)),
+    Policy(Rule(grants=1)),
+    Policy(Rule(approvals=2)),
+]
+DENY = Policy(Rule(effect="deny"))
+BY_TEXT = {policy.text: policy for policy in [*POLICIES, DENY]}

@@ -1,0 +1,173 @@
+"""The five promises, checked against what the simulated people and tools really did.
+
+Only a commit or a tool changes anything, so the checks run after each of those. They follow the audit trail
+for the order of events, and use none of the core's code.
+"""
+
+import json
+from collections import Counter, defaultdict
+
+from signoff.ledger import audit
+from tests.simulator.company import BY_TEXT, IDEMPOTENT, WITH_FACTS
+from tests.simulator.scheduler import Broken
+
+OPEN = ("pending", "approved", "running")
+NEVER_RAN = ("rejected", "expired", "cancelled", "denied")
+_STATUS_AFTER = {"opened": "pending", "released": "approved"} | {
+    status: status for status in (*OPEN, *NEVER_RAN, "done", "failed", "unknown")
+}
+
+
+def require(holds, promise, what):
+    if not holds:
+        raise Broken(f"{promise}: {what}")
+
+
+class Promises:
+    def __init__(self, simulation):
+        self._simulation, self._seen = simulation, 0
+        self.policy, self.frozen, self.without_role = None, False, set()
+        self.requests, self.status = {}, {}  # as stored, and as the trail has it
+        self.sent = defaultdict(list)  # by request: (who, type, args, the `paid` that they saw)
+        self.acknowledged = Counter()  # by request and person
+        self.granted, self.revoked, self.grant_of = {}, set(), {}
+        self.starts, self.entries, self.spent = defaultdict(list), Counter(), Counter()
+        self.beyond_the_fence = set()  # orders changed by a worker that the ledger had taken for dead
+        self.tally = Counter()  # of what happened, to show that the runs go somewhere
+
+    def committed(self):
+        db = self._simulation.db
+        events = db.rows("SELECT request_id, event, actor, data FROM signoff_audit WHERE seq > ?", self._seen)
+        self._seen += len(events)
+        moved = dict.fromkeys(id for id, *_ in events if id)
+        for id in moved:
+            self.requests[id] = json.loads(
+                db.rows("SELECT body FROM signoff_requests WHERE id = ?", id)[0][0]
+            )
+        for id, event, actor, data in events:
+            self._simulation.scheduler.log(f"  {event} {(id or '')[:8]} {data[:150]}")
+            self.tally[event] += 1
+            self._follow(id, event, actor, json.loads(data))
+        for id in moved:
+            self._check_request(id, self.requests[id])
+        stored = dict(db.rows("SELECT id, status FROM signoff_requests"))
+        require(
+            stored == {id: r["status"] for id, r in self.requests.items()}, "On the record", "a silent step"
+        )
+
+    def _follow(self, id, event, actor, data):
+        match event:
+            case "policy":
+                self.policy = BY_TEXT[data["text"]]
+            case "frozen" | "unfrozen":
+                self.frozen = event == "frozen"
+            case "roles_changed":
+                self.without_role = (self.without_role - {data["name"]}) | (
+                    set() if data["roles"] else {data["name"]}
+                )
+            case "granted":
+                rule, _ = self._rule_for(id)
+                self.granted[data["grant"]] = {"of": id, "by": actor, "rule": rule, "left": rule.grants}
+            case "grant_ended" if "revoked" in data["why"]:
+                self.revoked.add(data["grant"])
+            case "decided" if "grant" in data:
+                self.grant_of[id] = data["grant"]
+                self.granted[data["grant"]]["left"] -= 1
+            case "decided":
+                said = [(who, kind) for who, kind, *_ in self.sent[id]]
+                require((actor, data["type"]) in said, "On the record", f"{actor} never sent {data['type']}")
+            case "running":
+                self._check_start(id, data)
+            case "unknown" | "released" if not self._simulation.had_faults:
+                died = event == "released" or "died" in data["result"]
+                require(not died, "Never lost", "a live worker lost its lease")
+        if event in _STATUS_AFTER:
+            self.status[id] = _STATUS_AFTER[event]
+
+    def _rule_for(self, id):
+        call = self.requests[id]["call"]
+        return self.policy.rule_for(
+            call["name"], call["args"], self._simulation.bank.paid[call["args"]["order"]]
+        )
+
+    def _check_start(self, id, data):
+        def approved(holds, what):
+            require(holds, "Only what was approved runs", f"{id[:8]} started {what}")
+
+        name, args = self.requests[id]["call"]["name"], data["args"]
+        approved(not self.frozen, "during a freeze")
+        approved(self.policy.rules[0].effect != "deny", "under a policy that denies it")
+        self.starts[id].append(args)
+        if len(self.starts[id]) > 1:
+            require(name in IDEMPOTENT, "Never twice", f"{id[:8]} started again")
+            self.tally["retried"] += 1
+            return
+        order, approvers = args["order"], data["approvers"]
+        (rule, read_facts), paid = self._rule_for(id), self._simulation.bank.paid[order]
+        if name in WITH_FACTS and (read_facts or approvers):
+            running = [other for other, status in self.status.items() if status == "running"]
+            rivals = [self.requests[other]["call"] for other in running]
+            busy = any(call["name"] in WITH_FACTS and call["args"]["order"] == order for call in rivals)
+            approved(not busy, "while another call ran on its subject")
+        exact = name in WITH_FACTS and order not in self.beyond_the_fence
+        if read_facts and not exact:
+            return
+        approved(rule.effect != "deny", "though today's facts and policy deny it")
+        if rule.budget and (rule.effect == "ask" or not approvers):
+            self.spent[rule] += args["amount"]
+            approved(self.spent[rule] <= rule.budget, "past its budget")
+        if rule.effect == "allow" and not approvers:
+            return
+        approved(not self.without_role.intersection(approvers), "on the approval of someone with no role")
+        saw = {
+            who
+            for who, kind, seen, facts in self.sent[id]
+            if kind != "reject" and seen == args and (facts == paid or not exact)
+        }
+        if not saw and (grant := self.granted.get(self.grant_of.get(id))):
+            first = self.requests[grant["of"]]
+            alike = (first["call"]["name"], first["call"]["args"]["order"]) == (name, order)
+            approved(alike and args["amount"] <= 20 and grant["left"] >= 0, "outside its grant")
+            approved(grant["rule"] == rule and self.grant_of[id] not in self.revoked, "under an ended grant")
+            self.tally["ran under a grant"] += 1
+        else:
+            approved(len(saw) >= rule.approvals, "without approvals of these arguments and today's facts")
+
+    def _check_request(self, id, request):
+        status, votes = (
+            request["status"],
+            Counter(vote["voter"]["name"] for vote in request["review"]["votes"]),
+        )
+        # Asking again and being allowed leave no status of their own on the trail.
+        told = self.status[id] == status or {self.status[id], status} == {"pending", "approved"}
+        require(told, "On the record", f"{id[:8]} is {status}, and the trail says {self.status[id]}")
+        if status in NEVER_RAN:
+            require(not self.starts[id], "On the record", f"{id[:8]} has started, and is {status}")
+        if status == "done":
+            require(id in self._simulation.bank.effects, "On the record", f"{id[:8]} is done, with no effect")
+        kept = all(votes[who] >= count for (of, who), count in self.acknowledged.items() if of == id)
+        require(kept, "Never lost", f"an acknowledged decision on {id[:8]} is gone")
+        if status == "cancelled":
+            require(id in self._simulation.withdrawn, "Never lost", f"{id[:8]} ended: {request['result']}")
+
+    def acknowledge(self, id, who):
+        self.acknowledged[id, who] += 1
+        self._check_request(id, self.requests[id])
+
+    def tool_entered(self, id, name, args):
+        self.entries[id] += 1
+        require(args in self.starts[id], "Only what was approved runs", f"{id[:8]} ran with {args}")
+        require(self.entries[id] <= len(self.starts[id]), "Never twice", f"{id[:8]} ran twice on one start")
+
+    def effect(self, id, args):
+        if self.status[id] not in OPEN:
+            self.beyond_the_fence.add(args["order"])
+
+    def at_the_end(self):
+        db = self._simulation.db
+        require(audit.verify(db).problem is None, "On the record", "the trail does not verify")
+        counted = db.rows("SELECT lane, awaits, requester, waiting FROM signoff_tallies WHERE waiting <> 0")
+        waiting = "SELECT lane, awaits, requester, count(*) FROM signoff_requests WHERE awaits IS NOT NULL"
+        require(
+            sorted(counted) == db.rows(f"{waiting} GROUP BY 1, 2, 3"), "On the record", "the totals are off"
+        )

@@ -1,0 +1,119 @@
+"""Races with a known right answer, each under many schedules."""
+
+import pytest
+
+from signoff.ledger.ledger import Answer
+from tests.simulator.company import ALLOW, ASK, CAPPED, DENY, GRANTS
+from tests.simulator.simulation import REVIEWERS, Simulation
+
+REFUND = {"order": "o-1", "amount": 25}
+
+
+def runs(policy, cast, seeds=10, seconds=0.02):
+    for seed in range(seeds):
+        simulation = Simulation(seed, login="test")
+        simulation.bank.durations, simulation.bank.trouble = {seconds: 1}, 0
+        yield simulation.run(policy, cast)
+
+
+def waiting(simulation, count):
+    while (
+        len(ids := [id for id, r in simulation.promises.requests.items() if r["status"] == "pending"]) < count
+    ):
+        simulation.scheduler.sleep(0.5)
+    return ids
+
+
+def approve_together(simulation, ids, **more):
+    rita, requests = REVIEWERS[0], simulation.promises.requests
+    for id in ids:
+        simulation.promises.sent[id].append((rita.name, "approve", requests[id]["call"]["args"], 0))
+    answers = [Answer(id, {"type": "approve", **more}) for id in ids]
+    simulation.ask(lambda process: process.signoff.ledger.decide(rita, answers, "bulk"))
+
+
+def reject_the_rest(simulation, count):
+    """Those that are asked about again, on the facts as they are by then."""
+    for id in waiting(simulation, count):
+        assert simulation.promises.requests[id]["call"]["facts"]["paid"] > 0
+        simulation.promises.sent[id].append(("rita", "reject", None, None))
+        simulation.ask(lambda p, id=id: p.signoff.ledger.decide(REVIEWERS[0], [Answer(id, "reject")], "test"))
+
+
+@pytest.mark.parametrize("way", ["in one reply", "over MCP"])
+def test_ten_refunds_at_once_under_a_rule_that_allows_one_pay_once(way):
+    def cast(simulation):
+        if way == "in one reply":
+            simulation.act(simulation.chat, *[("refund", REFUND)] * 10)
+        for _ in range(10 if way == "over MCP" else 0):
+            simulation.act(simulation.mcp_client, "refund", REFUND)
+
+    for simulation in runs(CAPPED, cast):
+        assert (simulation.bank.paid["o-1"], simulation.promises.tally["denied"]) == (25, 9)
+
+
+def test_two_refunds_at_once_under_a_grant_take_turns_and_neither_fails():
+    small = {"order": "o-1", "amount": 5}
+
+    def grant(simulation):
+        bounds = {"same": ["order"], "at_most": {"amount": 20}}
+        approve_together(simulation, waiting(simulation, 1), grant=bounds)
+        while not simulation.promises.tally["done"]:
+            simulation.scheduler.sleep(0.5)
+        simulation.chat(("refund", small), ("refund", small))
+
+    def cast(simulation):
+        simulation.act(simulation.chat, ("refund", small))
+        simulation.act(grant, simulation)
+
+    for simulation in runs(GRANTS, cast):
+        assert simulation.promises.tally["ran under a grant"] == 2 and not simulation.promises.tally["failed"]
+
+
+@pytest.mark.parametrize(
+    ("second", "orders", "seconds", "seeds"),
+    [("refund", 1, 7, 5), ("refund", 1, 25, 5), ("credit", 1, 0.3, 10), ("refund", 30, 0.3, 1)],
+)
+def test_of_two_calls_approved_together_for_one_order_the_second_is_asked_about_again(
+    second, orders, seconds, seeds
+):
+    def review(simulation):
+        approve_together(simulation, waiting(simulation, 2 * orders))
+        reject_the_rest(simulation, orders)
+
+    def cast(simulation):
+        for number in range(orders):
+            args = {"order": f"o-{number}", "amount": 25}
+            simulation.act(simulation.chat, ("refund", args))
+            simulation.act(simulation.mcp_client, second, args)
+        simulation.act(review, simulation)
+
+    for simulation in runs(ASK, cast, seeds, seconds):
+        assert list(simulation.bank.paid.values()) == [25] * orders
+
+
+def test_a_call_that_outlasts_its_time_limit_lets_no_earlier_approval_through():
+    def review(simulation):
+        approve_together(simulation, waiting(simulation, 2))
+        [id] = waiting(simulation, 1)
+        assert "has the same subject and is not settled" in simulation.promises.requests[id]["review"]["held"]
+        simulation.withdraw(id)
+
+    def cast(simulation):
+        simulation.act(simulation.chat, ("refund", REFUND), ("refund", REFUND))
+        simulation.act(review, simulation)
+
+    for simulation in runs(ASK, cast, 3, seconds=60):
+        assert simulation.bank.paid["o-1"] == 25
+
+
+def test_once_a_reload_to_deny_has_replied_no_process_pays():
+    def admin(simulation):
+        simulation.ask(lambda process: process.signoff.publish_policy(DENY.parsed, "root"))
+        for _ in range(3):
+            simulation.act(simulation.chat, ("refund", REFUND))
+            simulation.act(simulation.mcp_client, "mail", REFUND)
+            simulation.act(simulation.http_caller, "pay", REFUND)
+
+    for simulation in runs(ALLOW, lambda simulation: simulation.act(admin, simulation)):
+        assert (simulation.bank.effects, simulation.promises.tally["denied"]) == (set(), 9)
