@@ -21,11 +21,13 @@ test-system: $(VENV)/.dev
 test-cluster: .venv-cluster/.ready
 	.venv-cluster/bin/pytest -m cluster $(ARGS)
 
-lint: $(VENV)/.dev
+# Needs Node.js 20+, for the pages' scripts.
+lint: $(VENV)/.dev node_modules/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports --no-cache
+	npm run --silent lint
 
 # With no ARGS it also runs the cluster's, which needs what test-cluster does.
 bench: $(VENV)/.dev $(if $(ARGS),,.venv-cluster/.ready)
@@ -42,6 +44,10 @@ $(VENV)/.app: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ $(VENV)/.app
+
+node_modules/.ready: package.json
+	npm install --silent --no-audit --no-package-lock --ignore-scripts
+	touch $@
 
 CLUSTER_PYTHON ?= $(PYTHON)
 .venv-cluster/.ready: pyproject.toml

@@ -2,31 +2,36 @@
 
 import { showFreezes } from "./freezes.js";
 import { isChord } from "./guard.js";
-import { $, $$, Refusal, call, fragment, hint, poll, show, trouble } from "./page.js";
+import { $, $$, call, closest, data, find, fragment, hint, poll, Refusal, show, trouble } from "./page.js";
 
 const refresh = poll(
   async () => {
     for (const fresh of $$("[data-part]", await fragment(location.pathname))) {
-      const old = $(`[data-part=${fresh.dataset.part}]`);
+      const old = find(`[data-part=${fresh.dataset.part}]`);
       if (old?.dataset.version === fresh.dataset.version) continue;
-      const focused = old?.contains(document.activeElement) && document.activeElement;
+      const focused = old?.contains(document.activeElement) ? document.activeElement : null;
       old?.replaceWith(fresh);
-      if (focused) (document.getElementById(focused.id) ?? fresh.closest("section")).focus({ preventScroll: true });
+      if (focused)
+        (document.getElementById(focused.id) ?? fresh.closest("section"))?.focus({ preventScroll: true });
     }
   },
   () => 3000,
 );
 
-/** The button names its route, and what to say when that has worked. */
+/**
+ * The button names its route, and what to say when that has worked.
+ * @param {HTMLButtonElement} button
+ * @param {object} body
+ */
 async function act(button, body) {
-  const [section, { route, method, done }] = [button.closest("section"), button.dataset];
-  if (section.ariaBusy) return;
+  const section = button.closest("section");
+  if (!section || section.ariaBusy) return;
   section.ariaBusy = "true";
   show($("[role=alert]", section), "");
   try {
-    await call(route, body, undefined, method);
+    await call(data(button, "route"), body, undefined, button.dataset.method);
     button.form?.reset();
-    hint(done);
+    hint(data(button, "done"));
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
     if (error.needsSignIn) trouble(error);
@@ -39,11 +44,13 @@ async function act(button, body) {
 }
 
 $("main").addEventListener("click", (event) => {
-  const button = event.target.closest("button[data-route]");
+  const button = closest("button[data-route]", event.target);
   if (!button) return;
   event.preventDefault();
   if (event.detail > 1) return; // the second click would land on whatever has moved up
-  const fields = button.form?.elements;
-  act(button, fields ? { tool: fields.tool.value.trim() || "*", reason: fields.reason.value } : {});
+  const { form } = button;
+  act(button, form ? { tool: form.tool.value.trim() || "*", reason: form.reason.value } : {});
 });
-$("#freeze")?.addEventListener("keydown", (event) => isChord(event) && !event.repeat && $("#freeze button").click());
+find("#freeze")?.addEventListener("keydown", (event) => {
+  if (isChord(event) && !event.repeat) $("#freeze button").click();
+});

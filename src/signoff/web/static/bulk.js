@@ -1,16 +1,15 @@
 // Deciding all that a page shows. The page never changes under its reader, and sends back what it was drawn with.
 
-import { $, $$, Refusal, fragment, show, trouble } from "./page.js";
+import { $, $$, data, find, fragment, Refusal, show, trouble } from "./page.js";
 import { reasonForm } from "./rejections.js";
 
-const panel = $("#verdict");
-
-async function decide(type) {
+/** @param {HTMLElement} panel @param {string} type */
+async function decide(panel, type) {
   if (panel.ariaBusy) return;
   panel.ariaBusy = "true";
   const message = type === "reject" ? $("textarea", panel).value : null;
   try {
-    const body = { type, message, shown: JSON.parse(panel.dataset.shown) };
+    const body = { type, message, shown: JSON.parse(data(panel, "shown")) };
     panel.replaceChildren(await fragment(location.pathname + location.search, body));
     for (const group of $$("[data-group]")) group.remove();
     $("h1 + p").remove();
@@ -24,7 +23,8 @@ async function decide(type) {
   }
 }
 
+const panel = find("#verdict");
 if (panel) {
   reasonForm(panel);
-  for (const button of $$("[data-all]", panel)) button.onclick = () => decide(button.dataset.all);
+  for (const button of $$("[data-all]", panel)) button.onclick = () => decide(panel, data(button, "all"));
 }

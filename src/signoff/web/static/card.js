@@ -3,15 +3,20 @@
 
 import { changeList, everyField, fill, markProblems, reset, typedIn } from "./fields.js";
 import { isChord } from "./guard.js";
-import { $, $$, Refusal, call, fragment, kept, say, trouble } from "./page.js";
+import { $, $$, call, closest, data, find, fragment, kept, Refusal, say, trouble } from "./page.js";
+
+/** @import { Typed } from "./fields.js" */
 
 export class Card {
   #sending = false;
   #drawnAt = 0;
+  /** @type {Record<string, Typed>} */
   #unsent = {}; // typed text whose form is gone, by that form's name
 
+  /** @param {HTMLElement} element @param {() => void} onDecided */
   constructor(element, onDecided) {
-    this.id = element.dataset.id;
+    this.id = data(element, "id");
+    this.element = element;
     this.onDecided = onDecided;
     this.#adopt(element);
   }
@@ -25,38 +30,47 @@ export class Card {
     return Boolean(this.#drawer) || this.#forms.some((form) => typedIn(form).length);
   }
 
-  /** Take a newer rendering, fetched from `askedAt` on, as far as that cannot mislead the reviewer. */
+  /**
+   * Take a newer rendering, fetched from `askedAt` on, as far as that cannot mislead the reviewer.
+   * @param {HTMLElement} fresh
+   * @param {number} askedAt
+   */
   offer(fresh, askedAt) {
     const [old, next] = [this.element.dataset, fresh.dataset];
     if (this.#sending || askedAt < this.#drawnAt || old.version === next.version) return;
+    const [wasMine, isMine] = ["myTurn" in old, "myTurn" in next];
     const stillOpen = next.status === "pending";
-    if (stillOpen && this.pending && old.revision === next.revision && "myTurn" in old === "myTurn" in next) {
+    if (stillOpen && this.pending && old.revision === next.revision && wasMine === isMine) {
       for (const part of $$("[data-live]", fresh)) {
         $(`[data-live=${part.dataset.live}]`, this.element).replaceWith(part);
       }
       old.version = next.version;
-    } else if (this.inUse || (stillOpen && "myTurn" in old && old.revision !== next.revision)) {
+    } else if (this.inUse || (stillOpen && wasMine && old.revision !== next.revision)) {
       // Another call must never slip in under the Approve button, so the reviewer asks for it.
-      if (!this.#notice.textContent.includes(next.news)) this.#notify(say("changed", { news: next.news }), true);
+      const news = data(fresh, "news");
+      if (!this.#notice.textContent.includes(news)) this.#notify(say("changed", { news }), true);
     } else {
       this.#replace(fresh);
     }
   }
 
-  /** Act on a shortcut. None decides: it opens a form, or leads to Approve or to what is asked. */
+  /**
+   * Act on a shortcut. None decides: it opens a form, or leads to Approve or to what is asked.
+   * @param {string} action
+   */
   press(action) {
-    const asked = $(":is([data-form=answer], [data-form=settle]) [data-key]", this.element);
+    const asked = find(":is([data-form=answer], [data-form=settle]) [data-key]", this.element);
     if (asked) asked.focus();
-    else if (action === "approve") $("[data-approve]", this.element)?.focus();
+    else if (action === "approve") find("[data-approve]", this.element)?.focus();
     else if (this.#form(action)) this.#open(action);
   }
 
   get #forms() {
-    return $$("[data-form]", this.element);
+    return $$("form[data-form]", this.element);
   }
 
   get #drawer() {
-    return $(".drawer:not([hidden])", this.element);
+    return find("form.drawer:not([hidden])", this.element);
   }
 
   get #notice() {
@@ -67,28 +81,31 @@ export class Card {
     return Number(this.element.dataset.revision);
   }
 
+  /** @param {string | null} name */
   #form(name) {
-    return $(`[data-form=${name}]`, this.element);
+    return this.#forms.find((form) => form.dataset.form === name) ?? null;
   }
 
+  /** @param {HTMLElement} element */
   #adopt(element) {
     this.element = element;
     this.#drawnAt = performance.now();
     element.addEventListener("click", (event) => this.#click(event));
     element.addEventListener("submit", (event) => {
       event.preventDefault();
-      this.#submit(event.target);
+      const form = closest("form", event.target);
+      if (form) this.#submit(form);
     });
     element.addEventListener("input", ({ target }) => {
-      $("[data-diff]", target.form)?.replaceChildren();
+      find("[data-diff]", closest("form", target))?.replaceChildren();
       this.#keep();
     });
     element.addEventListener("keydown", (event) => {
-      const form = event.target.closest("form");
+      const form = closest("form", event.target);
       if (!form || event.isComposing) return;
       if (isChord(event) && !event.repeat) {
         event.preventDefault();
-        ($("[data-send]", form) ?? $("button:not([type=button])", form)).click();
+        (find("[data-send]", form) ?? $("button:not([type=button])", form)).click();
       } else if (event.key === "Escape") {
         event.preventDefault();
         this.#open(null);
@@ -100,17 +117,19 @@ export class Card {
   #keep() {
     const typed = { ...this.#unsent };
     for (const form of this.#forms) {
-      const [name, entries] = [form.dataset.form, typedIn(form)];
+      const [name, entries] = [data(form, "form"), typedIn(form)];
       if (entries.length) typed[name] = [...(typed[name] ?? []), ...entries];
-      $(`[data-open=${name}]`, this.element)?.toggleAttribute("data-draft", entries.length > 0);
+      find(`[data-open=${name}]`, this.element)?.toggleAttribute("data-draft", entries.length > 0);
     }
     const open = this.#drawer?.dataset.form;
     kept.set(`draft.${this.id}`, open || Object.keys(typed).length ? { open, typed } : null);
   }
 
   #restore() {
-    const { open, typed = {} } = kept.get(`draft.${this.id}`) ?? {};
+    /** @type {{ open?: string | null, typed?: Record<string, Typed> }} */
+    const { open = null, typed = {} } = kept.get(`draft.${this.id}`) ?? {};
     if (!this.#form("grant")) delete typed.grant; // its choices are no text that could be lost
+    /** @type {[string, Typed][]} */
     const left = Object.entries(typed).map(([name, entries]) => [name, fill(this.#form(name), entries)]);
     this.#unsent = Object.fromEntries(left.filter(([, entries]) => entries.length));
     const lines = left.flatMap(([name, entries]) =>
@@ -121,6 +140,7 @@ export class Card {
     this.#show(open);
   }
 
+  /** @param {HTMLElement} fresh */
   #replace(fresh) {
     const focused = this.element.contains(document.activeElement);
     this.element.replaceWith(fresh);
@@ -129,7 +149,7 @@ export class Card {
   }
 
   async #fetch() {
-    const fresh = $(".card", await fragment(`/inbox/cards?ids=${this.id}`));
+    const fresh = find(".card", await fragment(`/inbox/cards?ids=${this.id}`));
     if (!fresh) throw new Refusal(404);
     return fresh;
   }
@@ -138,57 +158,66 @@ export class Card {
   async #reload() {
     this.#replace(await this.#fetch());
     $("header", this.element).scrollIntoView({ block: "nearest" });
-    $("[data-standing]", this.element)?.firstElementChild.scrollIntoView({ block: "nearest" });
+    find("[data-standing]", this.element)?.firstElementChild?.scrollIntoView({ block: "nearest" });
   }
 
+  /** @param {MouseEvent} event */
   #click(event) {
-    const button = event.target.closest("button");
+    const button = closest("button", event.target);
     if (!button) return;
     const { dataset } = button;
     if ("approve" in dataset) this.#decide({ type: "approve" });
-    else if ("send" in dataset) this.#record("decision", dataset.send);
+    else if ("send" in dataset) this.#record("decision", data(button, "send"));
     else if ("add" in dataset || "remove" in dataset) changeList(button);
     else if (event.detail > 1) return;
-    else if ("open" in dataset) this.#open(button.ariaExpanded === "true" ? null : dataset.open);
+    else if ("open" in dataset) this.#open(button.ariaExpanded === "true" ? null : data(button, "open"));
     else if ("latest" in dataset) this.#attempt(() => this.#reload());
-    else if ("close" in dataset) {
+    else if ("close" in dataset && button.form) {
       reset(button.form);
-      $("[data-diff]", button.form)?.replaceChildren();
+      find("[data-diff]", button.form)?.replaceChildren();
       this.#open(null);
     } else if ("discard" in dataset) {
       this.#unsent = {};
-      button.parentNode.hidden = true;
+      $("[data-unsent]", this.element).hidden = true;
       this.#open(null);
     }
   }
 
+  /** @param {string | null} name */
   #show(name) {
     const form = this.#form(name);
     for (const drawer of $$(".drawer", this.element)) drawer.hidden = drawer !== form;
-    for (const button of $$("[data-open]", this.element)) button.ariaExpanded = button.dataset.open === name;
+    for (const button of $$("[data-open]", this.element))
+      button.ariaExpanded = String(button.dataset.open === name);
     // While an edit is open, Approve would run the call without it.
-    $("[data-approve]", this.element)?.toggleAttribute("disabled", Boolean(form));
+    find("[data-approve]", this.element)?.toggleAttribute("disabled", Boolean(form));
     this.#keep();
     return form;
   }
 
+  /** @param {string | null} name */
   #open(name) {
     const form = this.#show(name);
-    (form ? ($("[data-key]:not([hidden])", form) ?? form) : this.element).focus({ preventScroll: true });
+    (form ? (find("[data-key]:not([hidden])", form) ?? form) : this.element).focus({ preventScroll: true });
     form?.scrollIntoView({ block: "nearest" });
   }
 
+  /** @param {HTMLFormElement} form */
   #submit(form) {
     const isGrant = form.dataset.form === "grant"; // an edit is what differs, and a grant is all that shows
     const changes = () => Object.fromEntries(isGrant ? everyField(form) : typedIn(form));
     const typed = changes();
-    if (form.dataset.decision) return this.#decide({ type: form.dataset.decision, message: typed.message ?? "" });
+    if (form.dataset.decision)
+      return this.#decide({ type: form.dataset.decision, message: typed.message ?? "" });
     if (form.dataset.form === "withdraw") return this.#record("cancel", {});
     if (form.dataset.form === "settle") {
       return typed.outcome ? this.#record("settle", typed) : this.#notify(say("choose"));
     }
     return this.#attempt(async () => {
-      const diff = await fragment(`/inbox/${this.id}/${isGrant ? "grant" : "diff"}`, { revision: this.#revision, typed });
+      const diff = await fragment(`/inbox/${this.id}/${isGrant ? "grant" : "diff"}`, {
+        revision: this.#revision,
+        typed,
+      });
       if (JSON.stringify(typed) !== JSON.stringify(changes())) return; // typed on meanwhile
       const place = $("[data-diff]", form);
       place.replaceChildren(diff);
@@ -197,10 +226,12 @@ export class Card {
     });
   }
 
+  /** @param {{ type: string, message?: string }} decision */
   #decide(decision) {
     return this.#record("decision", { ...decision, revision: this.#revision });
   }
 
+  /** @param {string} route @param {object | string} body */
   #record(route, body) {
     return this.#attempt(async () => {
       await call(`/api/approvals/${this.id}/${route}`, body);
@@ -214,6 +245,7 @@ export class Card {
     });
   }
 
+  /** @param {() => Promise<void>} action */
   async #attempt(action) {
     if (this.#sending) return;
     this.#sending = true;
@@ -232,14 +264,19 @@ export class Card {
     }
   }
 
+  /** @param {Refusal} error */
   async #explain(error) {
     const outdated = error.status === 409 && !error.needsSignIn;
-    const fresh = outdated && (await this.#fetch().catch(() => null));
+    const fresh = outdated ? await this.#fetch().catch(() => null) : null;
     if (error.needsSignIn) trouble(error);
-    this.#notify(outdated ? say("notRecorded", { news: fresh?.dataset.news ?? error.message }) : error.message, outdated);
+    this.#notify(
+      outdated ? say("notRecorded", { news: fresh?.dataset.news ?? error.message }) : error.message,
+      outdated,
+    );
     this.#notice.scrollIntoView({ block: "nearest" });
   }
 
+  /** @param {string} text */
   #notify(text, outdated = false) {
     this.#notice.hidden = !text;
     $("[role=alert]", this.#notice).textContent = text;

@@ -1,13 +1,18 @@
 // The list of conversations: search, older ones, and deleting.
 
 import { draw, main, thread, words } from "./chat-parts.js";
-import { $, $$, Refusal, call, fragment, kept, poll, show } from "./page.js";
+import { $, $$, call, childrenOf, closest, data, fragment, kept, poll, Refusal, show } from "./page.js";
 
-const [nav, search, dialog, toggle] = [$("#conversations"), $("#search"), $("#deleting"), $("#show-list")];
+const [nav, search, dialog, toggle] = [
+  $("#conversations"),
+  $("input#search"),
+  $("dialog#deleting"),
+  $("#show-list"),
+];
 const list = $("#list").appendChild(document.createElement("ul"));
 let pages = 1;
 let asked = false; // the reader has asked for another list, so its rows may move
-let doomed = null;
+let doomed = ""; // the conversation that the dialog asks about
 
 search.value = kept.get("chat.search") ?? "";
 
@@ -15,12 +20,16 @@ export const refreshList = poll(
   async () => {
     const [q, mayMove] = [search.value, asked];
     asked = false;
-    const rows = $$("li", await fragment(`/chat/list/rows?${new URLSearchParams({ q, pages })}`));
+    const rows = $$(
+      "li",
+      await fragment(`/chat/list/rows?${new URLSearchParams({ q, pages: String(pages) })}`),
+    );
     if (q !== search.value) return;
     for (const row of rows) if (row.dataset.key === thread) $("a", row).ariaCurrent = "page";
+    /** @param {HTMLElement[]} items */
     const keys = (items) => items.map((row) => row.dataset.key).join();
     const inUse = list.matches(":focus-within") || (list.matches(":hover") && matchMedia("(hover)").matches);
-    if (mayMove || !inUse || keys(rows) === keys([...list.children])) draw(list, rows);
+    if (mayMove || !inUse || keys(rows) === keys(childrenOf(list))) draw(list, rows);
   },
   () => 4000,
 );
@@ -37,12 +46,13 @@ search.addEventListener("input", () => {
 });
 
 list.addEventListener("click", ({ target }) => {
-  if (target.closest("[data-more]")) {
+  const row = closest("li", target);
+  if (closest("[data-more]", target)) {
     pages += 1;
     ask();
-  } else if (target.closest("[data-delete]")) {
-    doomed = target.closest("li").dataset.key;
-    $("[data-title]", dialog).textContent = $(".title", target.closest("li")).textContent;
+  } else if (row && closest("[data-delete]", target)) {
+    doomed = data(row, "key");
+    $("[data-title]", dialog).textContent = $(".title", row).textContent;
     show($(".problem", dialog), "");
     dialog.showModal();
   }
@@ -53,7 +63,8 @@ $("[data-decides]", dialog).onclick = async () => {
     await call(`/chat/${encodeURIComponent(doomed)}/delete`, {});
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    if (error.status !== 404) return show($(".problem", dialog), error.status === 409 ? words.callRunning : error.message);
+    if (error.status !== 404)
+      return show($(".problem", dialog), error.status === 409 ? words.callRunning : error.message);
   }
   for (const name of ["draft", "outbox"]) kept.set(`chat.${name}.${doomed}`, null);
   if (doomed === thread) return location.assign("/chat");
@@ -63,4 +74,4 @@ $("[data-decides]", dialog).onclick = async () => {
 };
 
 // A phone shows the list or the conversation.
-toggle.onclick = () => (toggle.ariaExpanded = main.toggleAttribute("data-listing"));
+toggle.onclick = () => (toggle.ariaExpanded = String(main.toggleAttribute("data-listing")));

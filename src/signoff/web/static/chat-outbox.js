@@ -1,11 +1,24 @@
 // Messages on their way. Each shows from the moment it is written until the conversation holds it.
 
 import { draw, main, thread, words } from "./chat-parts.js";
-import { $, Refusal, call, hint, kept } from "./page.js";
+import { $, call, closest, find, hint, kept, Refusal } from "./page.js";
 
-const box = $("#message");
+/**
+ * @typedef {object} Message
+ * @property {string} id
+ * @property {string} text
+ * @property {boolean} [now] it goes out even if the agent has paused
+ * @property {number} [sentAt] when the server took it
+ * @property {boolean} [doubted] it was posted, and no answer came
+ */
+/** @import { State } from "./chat.js" */
+
+const box = $("textarea#message");
+/** @param {string} name */
 const key = (name) => `chat.${name}.${main.dataset.stage === "new" ? "new" : thread}`;
-let messages = kept.get(key("outbox")) ?? []; // { id, text, now, sentAt, doubted }
+/** @type {Message[]} */
+let messages = kept.get(key("outbox")) ?? [];
+/** @type {Message | null} */
 let posting = null;
 let stopped = false;
 
@@ -15,22 +28,32 @@ box.addEventListener("input", () => kept.set(key("draft"), box.value || null));
 
 export const busy = () => Boolean(posting) || messages.some((message) => message.sentAt);
 
+/** @param {string} text */
 function write(text) {
   box.value = text;
   box.dispatchEvent(new Event("input"));
 }
 
+/** @param {Message[]} left */
 function set(left) {
   messages = left;
   kept.set(key("outbox"), messages.length ? messages : null);
+  /** @param {Message} message */
   const leaving = (message) => message.sentAt || (!message.doubted && (message.now || message === posting));
-  draw($("#sent"), messages.filter(leaving).map((message) => bubble(message, "")));
+  draw(
+    $("#sent"),
+    messages.filter(leaving).map((message) => bubble(message, "")),
+  );
   const waiting = messages.filter((message) => !leaving(message));
-  draw($("#unsent"), waiting.map((message) => bubble(message, message.doubted ? words.unreachable : words.queued)));
+  draw(
+    $("#unsent"),
+    waiting.map((message) => bubble(message, message.doubted ? words.unreachable : words.queued)),
+  );
 }
 
+/** @param {Message} message @param {string} note */
 function bubble({ id, text }, note) {
-  const turn = $("#outgoing").content.firstElementChild.cloneNode(true);
+  const turn = $(".turn", document.importNode($("template#outgoing").content, true));
   turn.dataset.key = id;
   $(".text", turn).textContent = text;
   $(".note span", turn).textContent = note;
@@ -38,16 +61,24 @@ function bubble({ id, text }, note) {
   return turn;
 }
 
-/** Put messages back into the box, before whatever has been typed since. */
+/**
+ * Put messages back into the box, before whatever has been typed since.
+ * @param {Message[]} some
+ */
 function takeBack(some) {
   if (!some.length) return;
   write([...some.map((message) => message.text), box.value].filter(Boolean).join("\n"));
   set(messages.filter((message) => !some.includes(message)));
 }
 
-/** With `now` it goes out even if the agent has paused, because its writer has seen that. */
+/**
+ * With `now` it goes out even if the agent has paused, because its writer has seen that.
+ * @param {string} text
+ * @param {boolean} now
+ */
 export function add(text, now) {
-  const id = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, 0)).join("");
+  const bytes = crypto.getRandomValues(new Uint8Array(16));
+  const id = [...bytes].map((byte) => byte.toString(16).padStart(2, "0")).join("");
   if (text === box.value) write("");
   stopped = false;
   messages.push({ id, text });
@@ -63,9 +94,13 @@ export function stop() {
 
 export const giveUp = () => takeBack(messages);
 
-/** Drop what the conversation now holds. `state` was fetched from `askedAt` on. */
+/**
+ * Drop what the conversation now holds. `state` was fetched from `askedAt` on.
+ * @param {State} state
+ * @param {number} askedAt
+ */
 export function settle(state, askedAt) {
-  set(messages.filter(({ id }) => !$(`#messages [data-key="${id}"]`)));
+  set(messages.filter(({ id }) => !find(`#messages [data-key="${id}"]`)));
   const ended = messages.filter(({ sentAt }) => sentAt && sentAt < askedAt && !state.running);
   if (ended.length && (stopped || state.failed)) {
     takeBack(ended);
@@ -75,13 +110,16 @@ export function settle(state, askedAt) {
   }
 }
 
-/** Send the next message if it is its turn. Returns whether one went out. */
+/**
+ * Send the next message if it is its turn. Returns whether one went out.
+ * @param {State} state
+ */
 export async function flush(state) {
   const [next] = messages;
   if (!next || busy() || state.running || (state.paused && !next.now)) return false;
   posting = next;
   try {
-    const body = { id: next.id, text: next.text, graph_id: $("#graph")?.value };
+    const body = { id: next.id, text: next.text, graph_id: find("select#graph")?.value };
     await call(`/chat/${thread}/messages?new=${main.dataset.stage === "new"}`, body);
     next.sentAt = performance.now();
     if (main.dataset.stage === "new") begun();
@@ -112,7 +150,7 @@ function begun() {
 }
 
 $("#unsent").addEventListener("click", ({ target }) => {
-  const id = target.closest("button")?.closest(".turn").dataset.key;
+  const id = closest(".turn", closest("button", target))?.dataset.key;
   if (!id || id === posting?.id) return;
   takeBack(messages.filter((message) => message.id === id));
   box.focus();

@@ -1,12 +1,13 @@
 // Scrolls the conversation. It follows what arrives, but puts no control under the pointer.
 
-import { $, $$ } from "./page.js";
+import { $, $$, closest, find } from "./page.js";
 
 const CONTROLS = "button, label, input, select, textarea";
 const pane = $("#pane");
+/** @type {[x: number, y: number] | null} */
 let pointer = null;
 
-for (const type of ["pointermove", "pointerdown"]) {
+for (const type of /** @type {const} */ (["pointermove", "pointerdown"])) {
   addEventListener(type, ({ clientX, clientY }) => (pointer = [clientX, clientY]));
 }
 
@@ -17,13 +18,16 @@ function underPointer() {
 
 export const scrollToEnd = () => (pane.scrollTop = pane.scrollHeight);
 
-/** Make a change to the conversation. */
+/**
+ * Make a change to the conversation.
+ * @param {() => void} change
+ */
 export function steadily(change) {
   const [control, height] = [underPointer(), pane.scrollHeight];
   const atEnd = height - pane.scrollTop - pane.clientHeight < 80;
-  const reading = $("#requests .card[data-status=pending]");
+  const reading = find("#requests .card[data-status=pending]");
   change();
-  const waiting = $("#requests .card[data-status=pending]");
+  const waiting = find("#requests .card[data-status=pending]");
   if (atEnd && !(reading && waiting) && !control?.isConnected && pane.scrollHeight !== height) {
     scrollToEnd();
     // A request is read from its top.
@@ -31,13 +35,14 @@ export function steadily(change) {
   }
   for (let tries = $$(CONTROLS, pane).length; tries > 0; tries--) {
     const now = underPointer();
-    const block = now !== control && now?.closest(".slot, #ending > *, #unsent > *");
-    if (!block) break;
+    const block = closest(".slot, #ending > *, #unsent > *", now);
+    if (!pointer || !now || now === control || !block) break;
     // Push it below the pointer. The browser's scroll anchoring would undo that.
     const { scrollTop } = pane;
-    block.style.marginTop = `${parseFloat(block.style.marginTop || 0) + pointer[1] - top(now) + 12}px`;
+    block.style.marginTop = `${parseFloat(block.style.marginTop || "0") + pointer[1] - top(now) + 12}px`;
     pane.scrollTop = scrollTop;
   }
 }
 
+/** @param {Element} element */
 const top = (element) => element.getBoundingClientRect().top;

@@ -1,22 +1,24 @@
 // The cards of the requests that wait, below the last message. None moves while one of them is pending.
 
 import { Card } from "./card.js";
-import { $, $$ } from "./page.js";
+import { $, $$, data, find } from "./page.js";
 
 const place = $("#requests");
+/** @type {Map<string, Card>} */
 const cards = new Map();
 
 // A card shrinks when it is decided. Its slot does not, so the next card stays where it is.
 const heights = new ResizeObserver((entries) => {
   for (const { target } of entries) {
-    if (target.nextElementSibling) target.style.minHeight = `${target.offsetHeight}px`;
+    if (target instanceof HTMLElement && target.nextElementSibling)
+      target.style.minHeight = `${target.offsetHeight}px`;
   }
 });
 
 export const ids = () => [...cards.keys()].slice(-100);
-export const myTurn = () => Boolean($(".card[data-my-turn]", place));
+export const myTurn = () => Boolean(find(".card[data-my-turn]", place));
 
-export const whom = () => $("[data-whom] span", place)?.textContent;
+export const whom = () => find("[data-whom] span", place)?.textContent;
 
 export function clear() {
   cards.clear();
@@ -24,28 +26,34 @@ export function clear() {
   place.replaceChildren();
 }
 
-/** `page` is a transcript that was fetched from `askedAt` on. */
+/**
+ * `page` is a transcript that was fetched from `askedAt` on.
+ * @param {DocumentFragment} page
+ * @param {number} askedAt
+ * @param {() => void} onDecided
+ */
 export function show(page, askedAt, onDecided) {
   const fresh = $$(".card", page);
   const pending = fresh.filter(({ dataset }) => dataset.status === "pending");
-  for (const element of fresh) cards.get(element.dataset.id)?.offer(element, askedAt);
+  for (const element of fresh) cards.get(data(element, "id"))?.offer(element, askedAt);
   // A card that holds typed text stays until its reader has seen what became of the request.
+  /** @param {Card} card */
   const stays = (card) => card.inUse || pending.some(({ dataset }) => dataset.id === card.id);
   if (cards.size && ![...cards.values()].some(stays)) {
     if (place.contains(document.activeElement)) $("#pane").focus({ preventScroll: true }); // or it is lost
     clear();
   }
-  for (const element of pending.filter(({ dataset }) => !cards.has(dataset.id))) {
+  for (const element of pending.filter((element) => !cards.has(data(element, "id")))) {
     const slot = Object.assign(document.createElement("div"), { className: "slot" });
     slot.append(element, document.createElement("footer"));
     place.append(slot);
-    cards.set(element.dataset.id, new Card(element, onDecided));
+    cards.set(data(element, "id"), new Card(element, onDecided));
     heights.observe(slot);
   }
   for (const [id, card] of cards) {
-    const [footer, whom] = [card.element.parentNode.lastChild, $(`[data-whom="${id}"]`, page)];
-    if (!whom) $("span", footer)?.remove();
+    const [footer, whom] = [$(":scope > footer", card.element.parentNode), find(`[data-whom="${id}"]`, page)];
+    if (!whom) find("span", footer)?.remove();
     else if (footer.textContent !== whom.textContent) footer.replaceChildren(whom);
   }
-  for (const call of $$("#messages [data-request]")) call.hidden = cards.has(call.dataset.request);
+  for (const call of $$("#messages [data-request]")) call.hidden = cards.has(data(call, "request"));
 }

@@ -6,12 +6,16 @@ import { scrollToEnd, steadily } from "./chat-pane.js";
 import { draw, main, say, thread, words } from "./chat-parts.js";
 import * as requests from "./chat-requests.js";
 import { isChord } from "./guard.js";
-import { $, $$, Refusal, call, fragment, hint, poll, show } from "./page.js";
+import { $, $$, call, childrenOf, closest, find, fragment, hint, poll, Refusal, show } from "./page.js";
 
-const [box, messages, draft, ending] = [$("#message"), $("#messages"), $("#draft"), $("#ending")];
+/** @typedef {{ version?: string, running?: boolean, paused?: boolean, failed?: boolean }} State */
+
+const [box, messages, draft, ending] = [$("textarea#message"), $("#messages"), $("#draft"), $("#ending")];
 const pageTitle = document.title;
-let state = {}; // as the last transcript had it: { version, running, paused, failed }
+/** @type {State} */
+let state = {}; // as the last transcript had it
 let stopping = false;
+/** @type {EventSource | null} */
 let stream = null;
 
 const working = () => Boolean(state.running) || outbox.busy();
@@ -27,26 +31,33 @@ const refresh = poll(
   () => (working() ? 300 : 1500),
 );
 
+/** @type {(status: number) => (error: Refusal) => void} */
 const unless = (status) => (error) => {
   if (error.status !== status) throw error;
 };
 
 async function look() {
   const askedAt = performance.now();
-  const query = new URLSearchParams({ shown: requests.ids(), have: state.version ?? "" });
+  const query = new URLSearchParams({ shown: requests.ids().join(), have: state.version ?? "" });
   const page = await fragment(`/chat/${thread}/transcript?${query}`).catch(unless(404));
   main.dataset.stage = page ? "begun" : "gone";
   if (!page) return forget();
   const { dataset } = $("[data-state]", page);
   const before = state;
-  state = { version: dataset.version, running: "running" in dataset, paused: "paused" in dataset, failed: "failed" in dataset };
+  state = {
+    version: dataset.version,
+    running: "running" in dataset,
+    paused: "paused" in dataset,
+    failed: "failed" in dataset,
+  };
   if (dataset.title) {
     say($("#title"), dataset.title);
     document.title = `${dataset.title} · ${pageTitle}`;
   }
   steadily(() => {
-    if ($("[data-turns]", page)) draw(messages, [...$("[data-turns]", page).children]);
-    draw(ending, [...$("[data-ending]", page).children]);
+    const turns = find("[data-turns]", page);
+    if (turns) draw(messages, childrenOf(turns));
+    draw(ending, childrenOf($("[data-ending]", page)));
     requests.show(page, askedAt, refresh);
     outbox.settle(state, askedAt);
     if (!working() || isSaid(draft.dataset.key)) draft.hidden = true;
@@ -54,7 +65,8 @@ async function look() {
   if (before.version && before.running !== state.running) refreshList();
 }
 
-const isSaid = (key) => [...messages.children].some((turn) => turn.dataset.key === key);
+/** @param {string | undefined} key */
+const isSaid = (key) => childrenOf(messages).some((turn) => turn.dataset.key === key);
 
 /** It was deleted, or is someone else's. Nothing of it stays on screen. */
 function forget() {
@@ -67,19 +79,22 @@ function forget() {
 
 function showState() {
   const gone = main.dataset.stage === "gone";
-  const mine = requests.myTurn() || $("form", ending);
+  const mine = requests.myTurn() || find("form", ending);
   const whose = mine ? words.mine : [requests.whom(), words.others].filter(Boolean).join(" · ");
   say($("#state"), stopping ? words.stopping : working() ? words.working : state.paused ? whose : "");
   $("#state").toggleAttribute("data-working", working());
   $("#gone").hidden = !gone;
-  $("#start")?.toggleAttribute("hidden", main.dataset.stage !== "new" || Boolean($(".turn.human")));
-  $("#send").disabled = gone;
+  find("#start")?.toggleAttribute("hidden", main.dataset.stage !== "new" || Boolean(find(".turn.human")));
+  $("button#send").disabled = gone;
   if (!working() && document.activeElement === $("#stop")) box.focus(); // or the focus is lost with the button
   $("#stop").hidden = !working();
   listen(working() && main.dataset.stage === "begun" && !document.hidden);
 }
 
-/** Show the reply as it is written. A browser has few connections, so one is held only while it is needed. */
+/**
+ * Show the reply as it is written. A browser has few connections, so one is held only while it is needed.
+ * @param {boolean} wanted
+ */
 function listen(wanted) {
   if (!wanted || stream?.readyState === EventSource.CLOSED) {
     stream?.close();
@@ -91,12 +106,13 @@ function listen(wanted) {
     const { key, html } = JSON.parse(data);
     steadily(() => {
       draft.dataset.key = key;
-      draft.firstElementChild.innerHTML = html; // the server rendered it, and so escaped it
+      childrenOf(draft)[0].innerHTML = html; // the server rendered it, and so escaped it
       draft.hidden = isSaid(key);
     });
   };
 }
 
+/** @param {string} text */
 function send(text) {
   if (!text.trim() || main.dataset.stage === "gone") return;
   outbox.add(text, !working());
@@ -105,7 +121,12 @@ function send(text) {
   refresh();
 }
 
-/** Start a run with what a control in `#ending` says. */
+/**
+ * Start a run with what a control in `#ending` says.
+ * @param {string} route
+ * @param {object} body
+ * @param {(error: Refusal) => void} refused
+ */
 async function goOn(route, body, refused) {
   try {
     await call(`/chat/${thread}/${route}`, body);
@@ -128,7 +149,7 @@ box.addEventListener("keydown", (event) => {
   event.preventDefault();
   send(box.value);
 });
-for (const button of $$("[data-example]")) button.onclick = () => send(button.dataset.example);
+for (const button of $$("[data-example]")) button.onclick = () => send(button.dataset.example ?? "");
 
 $("#stop").onclick = () => {
   stopping = true;
@@ -138,15 +159,19 @@ $("#stop").onclick = () => {
 };
 
 ending.addEventListener("click", ({ target }) => {
-  if (target.closest("[data-retry]")) goOn("retry", {}, (error) => error.status === 409 || hint(error.message));
+  if (closest("[data-retry]", target))
+    goOn("retry", {}, (error) => error.status === 409 || hint(error.message));
 });
 ending.addEventListener("keydown", (event) => {
-  if (isChord(event) && event.target.matches("textarea")) $("[data-decides]", event.target.form).click();
+  const answer = closest("textarea", event.target);
+  if (answer && isChord(event)) $("[data-decides]", answer.form).click();
 });
 ending.addEventListener("submit", (event) => {
   event.preventDefault();
-  const form = event.target;
+  const form = closest("form", event.target);
+  if (!form) return;
   const body = { interrupt_id: form.dataset.key, text: form.text.value, as_json: form.json.checked };
+  /** @type {Record<number, string | false>} */
   const known = { 409: words.answerLate, 422: body.as_json && words.notJson };
   goOn("answer", body, (error) => show($(".problem", form), known[error.status] || error.message));
 });

@@ -3,7 +3,8 @@
 import { $, fragment } from "./page.js";
 
 const place = $("#freezes");
-const words = (node) => node.textContent.trim();
+/** @param {Node} node */
+const words = (node) => node.textContent?.trim();
 
 export async function showFreezes() {
   // The page's own poll says when the server is away. Until it is back, the last known freezes stay.

@@ -4,40 +4,66 @@
 // Keys: only Ctrl+Enter presses such a button, so no run of typing can, wherever the focus is.
 // Clicks: it takes none just after it has appeared or moved, nor from a pointer that it came under.
 
-import { $$, hint, say } from "./page.js";
+import { $$, closest, hint, say } from "./page.js";
 
 const SETTLING = 600; // ms for which a button must have kept its place
 const PAUSE = 1000; // ms without a key that end a run of typing
+/** @type {Record<string, number>} */
 const NEAR = { mouse: 10, pen: 16, touch: 28 }; // px within which a pointer has not moved on
 
-const places = new WeakMap(); // button → { spot, box, cameUnder, timer }
+/** @typedef {{ x: number, y: number, type: string }} Pointer */
+/** @typedef {{ spot?: string, box?: DOMRect, cameUnder?: Pointer | null, timer?: number }} Place */
+
+/** @type {WeakMap<HTMLElement, Place>} */
+const places = new WeakMap();
+/** @type {Pointer | null} */
 let pointer = null; // where it rests, or last touched
 let typedAt = -Infinity;
 let plainKeyDown = false;
 
-const deciding = (target) => target.closest?.("[data-decides]");
+/** @param {EventTarget | null} target */
+const deciding = (target) => closest("[data-decides]", target);
+/** @param {DOMRect | undefined} box @param {Pointer} pointer */
 const covers = (box, { x, y }) => box && x >= box.left && x <= box.right && y >= box.top && y <= box.bottom;
+/** @param {Pointer} one @param {Pointer} other */
 const near = (one, other) => Math.hypot(one.x - other.x, one.y - other.y) <= (NEAR[one.type] ?? NEAR.mouse);
 
-export const isChord = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.isComposing;
+/** @param {KeyboardEvent} event */
+export const isChord = (event) =>
+  event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.isComposing;
 
-/** Its place in the layout, which scrolling does not change. */
+/**
+ * Its place in the layout, which scrolling does not change.
+ * @param {HTMLElement} element
+ */
 function spotOf(element) {
   let [x, y] = [0, 0];
-  for (let at = element; at; at = at.offsetParent) [x, y] = [x + at.offsetLeft, y + at.offsetTop];
+  /** @type {Element | null} */
+  let at = element;
+  for (; at instanceof HTMLElement; at = at.offsetParent) [x, y] = [x + at.offsetLeft, y + at.offsetTop];
   return `${x} ${y}`;
 }
 
-/** Start a button's wait again. */
+/** @param {HTMLElement} button */
+function placeOf(button) {
+  const place = places.get(button) ?? {};
+  places.set(button, place);
+  return place;
+}
+
+/**
+ * Start a button's wait again.
+ * @param {HTMLElement} button
+ */
 function unsettle(button) {
-  const place = places.get(button) ?? places.set(button, {}).get(button);
+  const place = placeOf(button);
   button.ariaDisabled = "true";
   button.ariaKeyShortcuts = "Control+Enter";
   clearTimeout(place.timer);
   place.timer = setTimeout(() => (button.ariaDisabled = null), SETTLING);
-  return place;
 }
 
+/** @type {Set<HTMLElement>} */
 let shown = new Set();
 
 function survey() {
@@ -45,34 +71,47 @@ function survey() {
   shown = new Set($$("[data-decides]").filter((button) => button.getClientRects().length));
   for (const button of shown) {
     const [spot, box, known] = [spotOf(button), button.getBoundingClientRect(), before.has(button)];
-    const place = known && places.get(button).spot === spot ? places.get(button) : unsettle(button);
+    const place = placeOf(button);
+    if (!known || place.spot !== spot) unsettle(button);
     if (pointer && covers(box, pointer) && !(known && covers(place.box, pointer))) place.cameUnder = pointer;
     Object.assign(place, { spot, box });
   }
 }
 
+/** @param {PointerEvent | null} event */
 function follow(event) {
   survey(); // a scroll is reported late, and must be judged by where the pointer was
   pointer = event ? { x: event.clientX, y: event.clientY, type: event.pointerType } : null;
-  for (const place of [...shown].map((button) => places.get(button))) {
+  for (const place of [...shown].map(placeOf)) {
     if (place.cameUnder && !(pointer && near(place.cameUnder, pointer))) place.cameUnder = null;
   }
 }
 
+/** @param {string} why */
+function refuse(why) {
+  hint(say(why));
+  return false;
+}
+
+/** @param {HTMLElement} button @param {MouseEvent} click */
 function takes(button, click) {
-  if (click.detail === 0 && plainKeyDown) return hint(say("chord")); // Enter or Space, here or in its form
+  if (click.detail === 0 && plainKeyDown) return refuse("chord"); // Enter or Space, here or in its form
   survey();
   const place = places.get(button);
   if (!place || click.detail > 1) return false;
   if (click.detail && place.cameUnder) {
-    if (pointer.type !== "touch") return hint(say("cameUnder"));
+    if (pointer?.type !== "touch") return refuse("cameUnder");
     place.cameUnder = null; // a finger cannot move away, so the next tap counts
     unsettle(button);
   }
-  return button.ariaDisabled ? hint(say("unsettled")) : true;
+  return button.ariaDisabled ? refuse("unsettled") : true;
 }
 
-/** Whether a key is part of ordinary typing, which any key that is no shortcut begins. */
+/**
+ * Whether a key is part of ordinary typing, which any key that is no shortcut begins.
+ * @param {KeyboardEvent} event
+ * @param {boolean} isShortcut
+ */
 export function isTyping(event, isShortcut) {
   if (event.key.length > 1) return false;
   if (isShortcut && event.timeStamp - typedAt > PAUSE) return false;
@@ -80,14 +119,19 @@ export function isTyping(event, isShortcut) {
   return true;
 }
 
+/** @param {Event} event */
 function stop(event) {
   event.preventDefault();
   event.stopImmediatePropagation();
 }
 
+/** @type {<K extends keyof WindowEventMap>(type: K, listener: (event: WindowEventMap[K]) => void) => void} */
 const listen = (type, listener) => addEventListener(type, listener, { capture: true });
 
-listen("click", (event) => deciding(event.target) && !takes(deciding(event.target), event) && stop(event));
+listen("click", (event) => {
+  const button = deciding(event.target);
+  if (button && !takes(button, event)) stop(event);
+});
 listen("keydown", (event) => {
   const button = deciding(event.target);
   follow(null); // whatever moves next, the reader has asked for
@@ -101,7 +145,7 @@ listen("keydown", (event) => {
     hint(say("chord"));
   } else if (event.key?.length === 1) {
     // Words that were meant for a text box must not leave the focus here for the Ctrl+Enter that sends them.
-    button.closest("[tabindex]")?.focus({ preventScroll: true });
+    closest("[tabindex]", button)?.focus({ preventScroll: true });
   }
 });
 listen("keyup", (event) => {
@@ -109,9 +153,11 @@ listen("keyup", (event) => {
   if (event.key === " " && deciding(event.target)) stop(event);
 });
 addEventListener("blur", () => (plainKeyDown = false));
-for (const type of ["pointermove", "pointerdown"]) listen(type, follow);
+listen("pointermove", follow);
+listen("pointerdown", follow);
 for (const type of ["wheel", "pointercancel"]) addEventListener(type, () => follow(null), { passive: true });
-for (const type of ["scroll", "resize"]) listen(type, survey);
+listen("scroll", survey);
+listen("resize", survey);
 new MutationObserver(survey).observe(document.body, {
   subtree: true,
   childList: true,

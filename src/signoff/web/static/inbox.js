@@ -2,23 +2,31 @@
 
 import { Card } from "./card.js";
 import { isTyping } from "./guard.js";
-import { $, fragment, poll, trouble } from "./page.js";
+import { $, closest, data, find, fragment, poll, trouble } from "./page.js";
 import { markCurrent, redraw, rowOf, rows, showMore, update } from "./queue.js";
 import { reviewTicked, ticked } from "./several.js";
 
-const [main, detail, filters] = [$("main"), $("#detail"), $("#filters")];
+const [main, detail, filters] = [$("main"), $("#detail"), $("form#filters")];
+/** @type {string | null} */
 let currentId = null;
+/** @type {Card | null} */
 let current = null; // null while it loads, so that no key reaches a call that is not on screen
 let listed = location.search; // the filters that the queue shows
 
-const refresh = poll(async () => {
-  const [card, askedAt] = [current, performance.now()];
-  const [one] = await Promise.all([card && fragment(`/inbox/cards?ids=${card.id}`), update()]);
-  if (card !== current) return;
-  if (!card) return currentId && $("#not-found").hidden && open(currentId); // its first load failed
-  $(".card", one) ? card.offer($(".card", one), askedAt) : await open(card.id);
-}, () => (filters.elements.q.value ? 5000 : 1500)); // a search reads every request
+const refresh = poll(
+  async () => {
+    const [card, askedAt] = [current, performance.now()];
+    const [one] = await Promise.all([card && fragment(`/inbox/cards?ids=${card.id}`), update()]);
+    if (card !== current) return;
+    if (!card || !one) return currentId && $("#not-found").hidden && open(currentId); // its first load failed
+    const fresh = find(".card", one);
+    if (fresh) card.offer(fresh, askedAt);
+    else await open(card.id);
+  },
+  () => ($("input[name=q]", filters).value ? 5000 : 1500), // a search reads every request
+);
 
+/** @param {string | null} id */
 async function open(id, { focus = true } = {}) {
   [currentId, current] = [id, null];
   detail.replaceChildren();
@@ -27,12 +35,15 @@ async function open(id, { focus = true } = {}) {
   markCurrent(id);
   if (!id) return;
   rowOf(id)?.scrollIntoView({ block: "nearest" });
-  const element = $(".card", await fragment(`/inbox/cards?ids=${id}`));
+  const element = find(".card", await fragment(`/inbox/cards?ids=${id}`));
   if (id !== currentId || current) return;
-  if (!element) return void ($("#not-found").hidden = false);
+  if (!element) {
+    $("#not-found").hidden = false;
+    return;
+  }
   current = new Card(element, refresh);
   detail.replaceChildren(element);
-  detail.parentNode.scrollTop = 0;
+  detail.parentElement?.scrollTo({ top: 0 });
   if (focus) element.focus({ preventScroll: true });
 }
 
@@ -43,37 +54,42 @@ function followAddress() {
   open(id).catch(trouble);
 }
 
+/** @param {string} path */
 function go(path) {
   history.pushState(null, "", path + listed);
   followAddress();
 }
 
+/** @param {Event} event */
 function applyFilters(event) {
   event.preventDefault();
-  const query = String(new URLSearchParams([...new FormData(filters)].filter(([, value]) => value)));
+  const given = [...new FormData(filters)].filter(([, value]) => value);
+  const query = String(new URLSearchParams(given.map(([name, value]) => [name, String(value)])));
   history.replaceState(null, "", location.pathname + (query && `?${query}`));
   listed = location.search;
   redraw().catch(trouble);
 }
 
 main.addEventListener("click", (event) => {
-  const link = event.target.closest(".row a, .back");
+  const link = closest(".row a, a.back", event.target);
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   go(link.pathname);
 });
 addEventListener("popstate", followAddress);
 for (const type of ["change", "submit"]) filters.addEventListener(type, applyFilters);
-$("#show-help").onclick = () => $("#help").showModal();
+$("#show-help").onclick = () => $("dialog#help").showModal();
 $("#review").onclick = () => reviewTicked(refresh).catch(trouble);
 
+/** @param {"nextElementSibling" | "previousElementSibling"} direction */
 async function step(direction) {
-  const next = () => (rowOf(currentId) ? rowOf(currentId)[direction] : rows()[0]);
+  const next = () => (rowOf(currentId) ? rowOf(currentId)?.[direction] : rows()[0]);
   if (!next()) await (direction === "nextElementSibling" ? showMore() : $("#arrived").hidden || redraw());
   if (next()) go($("a", next()).pathname);
 }
 
 // None of these decides anything: see guard.js.
+/** @type {Record<string, () => unknown>} */
 const KEYS = {
   j: () => step("nextElementSibling").catch(trouble),
   k: () => step("previousElementSibling").catch(trouble),
@@ -82,26 +98,27 @@ const KEYS = {
   e: () => current?.press("edit"),
   g: () => current?.press("grant"),
   m: () => current?.press("respond"),
-  x: () => $(`#rows > [data-id="${currentId}"] input`)?.click(),
+  x: () => find(`#rows > [data-id="${currentId}"] input`)?.click(),
   b: () => ticked().length && $("#review").click(),
-  "?": () => $("#help").showModal(),
+  "?": () => $("dialog#help").showModal(),
 };
 
 document.addEventListener("keydown", (event) => {
   const key = event.key?.toLowerCase();
-  const inField = event.target.closest("textarea, select, input:not([type=checkbox], [type=radio])");
-  if (!key || inField || $("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const inField = closest("textarea, select, input:not([type=checkbox], [type=radio])", event.target);
+  if (!key || inField || find("dialog[open]") || event.ctrlKey || event.metaKey || event.altKey) return;
   const isShortcut = Object.hasOwn(KEYS, key);
-  if (key === " " || isTyping(event, isShortcut) || !isShortcut || (event.repeat && !"jk".includes(key))) return;
+  if (key === " " || isTyping(event, isShortcut) || !isShortcut || (event.repeat && !"jk".includes(key)))
+    return;
   event.preventDefault();
   KEYS[key]();
 });
 
-if ($(".card", detail)) {
+if (find(".card", detail)) {
   current = new Card($(".card", detail), refresh);
   currentId = current.id;
-} else if (!main.hasAttribute("data-reading") && rows().length && detail.parentNode.offsetParent) {
+} else if (!main.hasAttribute("data-reading") && rows().length && detail.parentElement?.offsetParent) {
   history.replaceState(null, "", $("a", rows()[0]).pathname + listed); // so that a reload shows the same one
-  open(rows()[0].dataset.id, { focus: false }).catch(trouble);
+  open(data(rows()[0], "id"), { focus: false }).catch(trouble);
 }
 markCurrent(currentId);

@@ -1,18 +1,22 @@
 // The list of requests. A poll changes rows where they stand, and counts new ones without adding them.
 
-import { $, $$, fragment, say, show, trouble } from "./page.js";
+import { $, $$, closest, data, find, fragment, say, show, trouble } from "./page.js";
 import { showTicks, ticked, updateTick } from "./several.js";
 
 const MAX_SHOWN = 100; // ids that one poll may ask about
 const pane = $(".queue .scroll");
+/** @type {string | null} */
 let currentId = null;
 let drawn = 0; // goes up with each new list, so that an answer about an older one is dropped
 
 export const rows = () => $$("#rows > .row");
-export const rowOf = (id) => $(`#rows > [data-id="${id}"]`);
+/** @param {string | null} id */
+export const rowOf = (id) => find(`#rows > [data-id="${id}"]`);
 
+/** @param {Record<string, string>} more */
 function fetchRows(more = {}, search = location.search) {
-  return fragment(`/inbox/rows?${new URLSearchParams({ ...Object.fromEntries(new URLSearchParams(search)), ...more })}`);
+  const filters = Object.fromEntries(new URLSearchParams(search));
+  return fragment(`/inbox/rows?${new URLSearchParams({ ...filters, ...more })}`);
 }
 
 export function markCurrent(id = currentId) {
@@ -21,18 +25,24 @@ export function markCurrent(id = currentId) {
   showTicks();
 }
 
+/** @param {DocumentFragment} page @param {number} arrived */
 function showTotals(page, arrived) {
   $$("#tabs a").forEach((tab, position) => {
     const fresh = $$("#tabs a", page)[position];
-    tab.href = fresh.getAttribute("href");
+    tab.href = fresh.getAttribute("href") ?? "";
     if (tab.dataset.count === fresh.dataset.count) return;
     tab.dataset.count = fresh.dataset.count;
     $("b", tab).replaceWith($("b", fresh));
   });
-  const tools = $("#filters [name=tool]");
-  tools.append(...$$("option", page).filter(({ value }) => ![...tools.options].some((tool) => tool.value === value)));
+  const tools = $("#filters select[name=tool]");
+  tools.append(
+    ...$$("option", page).filter(({ value }) => ![...tools.options].some((tool) => tool.value === value)),
+  );
   $("#total").textContent = $("#total", page).textContent;
-  Object.assign($("#to-bulk"), { href: $("#to-bulk", page).getAttribute("href"), hidden: $("#to-bulk", page).hidden });
+  Object.assign($("#to-bulk"), {
+    href: $("#to-bulk", page).getAttribute("href"),
+    hidden: $("#to-bulk", page).hidden,
+  });
   show($("#arrived"), arrived > 0 ? say("new", { count: arrived }) : "");
   markCurrent();
 }
@@ -49,11 +59,14 @@ export async function redraw() {
 }
 
 export async function showMore() {
-  const [link, turn] = [$("#paging a"), drawn];
+  const [link, turn] = [find("#paging a"), drawn];
   if (!link) return;
   const page = await fetchRows({}, link.search);
   if (turn !== drawn || !link.isConnected) return;
-  const [added, focused] = [$$(".row", page).filter((row) => !rowOf(row.dataset.id)), link.matches(":focus")];
+  const [added, focused] = [
+    $$(".row", page).filter((row) => !rowOf(data(row, "id"))),
+    link.matches(":focus"),
+  ];
   $("#rows").append(...added);
   $("#paging").replaceWith($("#paging", page));
   if (focused && added.length) $("a", added[0]).focus();
@@ -64,28 +77,32 @@ export async function update() {
   const [list, turn, all] = [$("#list"), drawn, rows()];
   const first = Math.max(0, Math.floor(pane.scrollTop / (all[0]?.offsetHeight || Infinity)) - 20);
   const ids = new Set([...all.slice(first, first + 60).map((row) => row.dataset.id), ...ticked()]);
-  const page = await fetchRows({ shown: [...ids].slice(0, MAX_SHOWN), as_of: list.dataset.asOf });
+  const page = await fetchRows({ shown: [...ids].slice(0, MAX_SHOWN).join(), as_of: data(list, "asOf") });
   if (turn !== drawn) return;
   let arrived = Number($("#list", page).dataset.new);
   for (const fresh of $$(".row", page).reverse()) {
-    const row = rowOf(fresh.dataset.id);
+    const row = rowOf(data(fresh, "id"));
     updateTick(fresh);
     if (row && row.dataset.version !== fresh.dataset.version) {
       const focused = row.contains(document.activeElement);
       row.replaceWith(fresh);
       if (focused) $("a", fresh).focus({ preventScroll: true });
-    } else if (!row && list.dataset.view === "waiting" && fresh.matches("[data-listed][data-status=unknown]")) {
+    } else if (
+      !row &&
+      list.dataset.view === "waiting" &&
+      fresh.matches("[data-listed][data-status=unknown]")
+    ) {
       $("#rows").prepend(fresh); // it must not wait to be asked for
       arrived--;
     }
   }
   showTotals(page, arrived);
-  if (arrived > 0 && !$("#rows > .row:not(.over)")) await redraw(); // nothing is left that could be disturbed
+  if (arrived > 0 && !find("#rows > .row:not(.over)")) await redraw(); // nothing is left that could be disturbed
 }
 
 $("#arrived").onclick = () => redraw().catch(trouble);
 pane.addEventListener("click", (event) => {
-  if (!event.target.closest("#paging a")) return;
+  if (!closest("#paging a", event.target)) return;
   event.preventDefault();
   showMore().catch(trouble);
 });

@@ -3,13 +3,17 @@
 import { isChord } from "./guard.js";
 import { $ } from "./page.js";
 
-/** Returns the function that opens or closes the form. */
+/**
+ * Returns the function that opens or closes the form.
+ * @param {HTMLElement} root
+ */
 export function reasonForm(root, onChange = () => {}) {
-  const [reason, opener] = [$("#several-reason", root), $("[data-open]", root)];
+  const [reason, opener] = [$("textarea#several-reason", root), $("[data-open]", root)];
+  /** @param {boolean} open */
   function showReason(open) {
-    reason.form.hidden = !open;
-    opener.ariaExpanded = open;
-    $("[data-all=approve]", root).disabled = open;
+    reason.form?.toggleAttribute("hidden", !open);
+    opener.ariaExpanded = String(open);
+    $("button[data-all=approve]", root).disabled = open;
   }
   opener.onclick = () => {
     showReason(true);
@@ -22,6 +26,8 @@ export function reasonForm(root, onChange = () => {}) {
     opener.focus();
   };
   reason.oninput = onChange;
-  reason.onkeydown = (event) => void (isChord(event) && !event.repeat && $("[data-all=reject]", root).click());
+  reason.onkeydown = (event) => {
+    if (isChord(event) && !event.repeat) $("[data-all=reject]", root).click();
+  };
   return showReason;
 }
