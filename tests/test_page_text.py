@@ -1,7 +1,5 @@
 """How text shows on a page: what is labelled, what a diff marks, and how an error is worded."""
 
-import ast
-import re
 from datetime import date
 
 import pytest
@@ -10,11 +8,11 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError, conint, conlist, constr
 
 from signoff.core import review
+from signoff.core.reasons import of_pydantic
 from signoff.core.request import Call, Decision, Origin, Person, Request, Review, Verdict, system_clock
 from signoff.core.schemas import problems_with
 from signoff.web import states, wording
 from signoff.web.text import difference, shown
-from tests.harness import ROOT
 
 
 @pytest.mark.parametrize(
@@ -73,7 +71,10 @@ def test_diff_holds_both_texts_whole_and_marks_every_difference(old, new):
 def test_error_of_either_validator_is_put_in_plain_words(hint, schema, value, words):
     with pytest.raises(ValidationError) as refused:
         TypeAdapter(hint).validate_python(value)
-    problems = [refused.value.errors()[0]["msg"], *(text for _, text in problems_with(value, schema or {}))]
+    problems = [
+        of_pydantic(refused.value.errors()[0]),
+        *(text for _, text in problems_with(value, schema or {})),
+    ]
     assert {wording.plain(problem) for problem in problems} == {words}
 
 
@@ -90,18 +91,3 @@ def test_request_that_expires_with_one_of_two_approvals_says_so():
     request = review.decide(request, rita, Decision(type="approve"), request.created_at, "inbox")
     expired = review.pass_deadline(request, review.expires_at(request))
     assert states.sentence(expired) == "It expired with only the approval of rita, and did not run."
-
-
-def test_each_sentence_that_a_page_translates_is_still_one_that_the_code_says():
-    def shape(node):
-        return "".join(part.value if isinstance(part, ast.Constant) else "{}" for part in node.values)
-
-    said = []
-    for path in (ROOT / "src/signoff").rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_bytes())) if path.name != "wording.py" else ():
-            if isinstance(node, ast.JoinedStr):
-                said.append(shape(node))
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                said.append(node.value)
-    source = "\n".join(said)
-    assert [sentence for sentence in wording.OWN if re.sub(r"{\w+}", "{}", sentence) not in source] == []

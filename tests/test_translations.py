@@ -5,6 +5,8 @@ import re
 from babel.messages.extract import extract_from_dir
 from babel.messages.pofile import read_po
 
+from signoff.core.reasons import Why
+from signoff.web import wording
 from tests.harness import ROOT
 
 WEB = ROOT / "src/signoff/web"
@@ -25,6 +27,8 @@ def test_every_phrase_has_its_chinese():
     found = extract_from_dir(WEB, methods, {"**.html": {"silent": "false"}})
     found = [*found, *extract_from_dir(WEB.with_name("core"), [("grants.py", "python")])]
     phrases = {first(phrase) for _, _, phrase, _, _ in found}
+    phrases |= {wording.REWORDED.get(code, code.value) for code in Why if code is not Why.budget_of_calls}
+    phrases -= {"{why}", "{first} {second}"}  # they have no words of their own
     assert "Approve" in phrases
     assert phrases - {first(message.id) for message in chinese() if first(message.string)} == set()
 

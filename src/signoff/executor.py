@@ -24,6 +24,7 @@ from signoff import threads
 from signoff.core import execution, review
 from signoff.core.execution import Claim, Outcome, Outdated
 from signoff.core.opening import Submission
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Reading, Request
 from signoff.errors import SignoffError, Unavailable
 from signoff.ledger.ledger import Ledger
@@ -279,7 +280,7 @@ class Executor:
 
 
 def _overdue(limit: float) -> Outcome:
-    late = f"It did not finish within {limit:g} s (its timeout, or SIGNOFF_TOOL_TIMEOUT)."
+    late = Why.timed_out(seconds=f"{limit:g}")
     return Outcome("lose_track", late, overdue=True)
 
 

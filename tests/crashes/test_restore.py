@@ -18,7 +18,7 @@ from typer.testing import CliRunner
 
 from signoff import Signoff
 from signoff.cli.main import app
-from signoff.core.recheck import MAY_HAVE_RUN
+from signoff.core.reasons import Why
 from signoff.errors import StaleRevision
 from signoff.ledger import audit, backups
 from signoff.ledger.database import Database
@@ -89,11 +89,11 @@ def test_no_mail_is_sent_again_until_a_person_who_was_told_approves(database, tm
             me = server.client()
             for subject in parked[1:]:
                 assert "unknown" in me.answer(threads[subject])
-            asked = {r["id"]: r for r in me.requests(status="pending") if MAY_HAVE_RUN in r["warning"]}
+            asked = {r["id"]: r for r in me.requests(status="pending") if Why.restored() in r["warning"]}
             assert asked.keys() >= {ids["pending"], ids["approved@woken"], ids["mcp"], allowed["id"]}
             assert act(me, allowed, "claim").status_code == 409
             assert me.decide(ids["pending"], {**APPROVE, "revision": 1}).status_code == 409
-            assert MAY_HAVE_RUN in " ".join(server.cli("approve", ids["pending"]).stderr.split())
+            assert Why.restored() in " ".join(server.cli("approve", ids["pending"]).stderr.split())
             assert me.http.get("/api/bulk").json()["count"] == 0
             page = me.http.get(f"/inbox/{ids['mcp']}", headers={"accept-language": "zh"})
             assert "已从备份恢复" in page.text and "请先核实" in page.text
@@ -140,7 +140,7 @@ def test_a_later_call_of_the_turn_passes_by_no_rule_and_no_grant(policy, rule):
         chat.decide(first, {**APPROVE, "revision": 2})  # as an edit that was forgotten would have made
     chat.decide(first, {**APPROVE, **({"grant": {"same": []}} if "grant" in rule else {})})
     [second] = chat.run(None)
-    assert second.value["warning"] == MAY_HAVE_RUN and paid == [("a", 10)]
+    assert second.value["warning"] == Why.restored() and paid == [("a", 10)]
     chat.resume(REJECT)
     assert chat.say("A new turn.") == [] and paid == [("a", 10), ("b", 10)]
 
@@ -161,7 +161,7 @@ def test_a_thread_that_had_made_no_call_yet_and_a_run_that_was_queued_are_asked_
     time.sleep(0.002)  # a run's id counts milliseconds
     new.config["configurable"]["run_id"] = str(uuid7())
 
-    assert [chat.say()[0].value["warning"] for chat in (thinking, queued)] == [MAY_HAVE_RUN] * 2
+    assert [chat.say()[0].value["warning"] for chat in (thinking, queued)] == [Why.restored()] * 2
     assert paid == [] and new.say() == [] and paid == [("a", 10)]
     queued.advance(days=8)
     queued.ledger.sweep()

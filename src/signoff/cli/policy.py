@@ -98,7 +98,7 @@ def _judge(
     project: Project, policy: "Policy", name: str, given: "Args", requester: str, **scope: Any
 ) -> tuple["Verdict", "Args", list[str]]:
     """The verdict, the arguments as the policy saw them, and the required ones that were left out."""
-    from signoff.core.request import FAILED_TO_EVALUATE
+    from signoff.core.reasons import Why, find
     from signoff.langgraph.trial import argument_names, read_call
 
     if not (named := [tool for tool in project.tools if tool.name == name]):
@@ -112,7 +112,7 @@ def _judge(
     verdict = policy.judge(
         name, args, requester, hints, sent=given, self_approval=project.login == "local", **scope
     )
-    if missing and FAILED_TO_EVALUATE in verdict.rule:
+    if missing and find(verdict.rule, Why.rule_failed):
         raise Invalid(f"Give {', '.join(missing)} too: {verdict.rule}.")
     return verdict, args, missing
 

@@ -8,7 +8,7 @@ import typer
 from signoff.cli import render
 from signoff.cli.api import Api, Json
 from signoff.cli.terminal import AsJson, field, parse_pairs, print_json, say
-from signoff.core.recheck import MAY_HAVE_RUN
+from signoff.core.reasons import Why
 from signoff.errors import Conflict, Invalid, SignoffError
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A request's id, or a unique start of it.")]
@@ -141,9 +141,9 @@ def cancel(id: Id, as_json: AsJson = False) -> None:
 def _check_seen(request: Json, revision: int | None) -> Json:
     """Require --revision after an edit or a restore, which the person may not have seen."""
     editors = [vote["by"] for vote in request["decisions"] if vote["type"] == "edit"]
-    restored = MAY_HAVE_RUN in (request["warning"] or "")
+    restored = request.get("restored")
     if (editors or restored) and revision is None and request["status"] == "pending":
-        news = MAY_HAVE_RUN if restored else f"{editors[-1]} has edited this call."
+        news = Why.restored() if restored else f"{editors[-1]} has edited this call."
         raise Conflict(
             f"{news} Read it with `signoff show {render.short_id(request)}`, "
             f"then add --revision {request['revision']}."

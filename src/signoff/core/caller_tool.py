@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from signoff.core import masks, secrets
 from signoff.core.limits import check_limits, check_showable, untext
-from signoff.core.request import Args, Call, Reading, digest, same
+from signoff.core.reasons import Why
+from signoff.core.request import Args, Call, Reading, default_description, digest, same
 from signoff.errors import Invalid
 
 MAX_VALUES = 5000  # a card draws each one, and a megabyte holds hundreds of thousands
@@ -53,7 +54,7 @@ def describe(name: str, args: Args, schema: Args | None, idempotent: bool) -> Ca
         sent=args,
         args=args,
         policy_args=args,
-        description=f"Run {name}",
+        description=default_description(name),
         args_schema=schema,
         idempotent=idempotent,
         tool_id=tool_id,
@@ -98,4 +99,4 @@ def _check(args: Args, schema: Args) -> None:
     check_drawable(args)
     if fields := {path[:100]: problem for path, problem in problems_in_time(args, schema)}:
         causes = "; ".join(f"{path}: {problem}" if path else problem for path, problem in fields.items())
-        raise Invalid(f"Invalid arguments. {causes}", fields)
+        raise Invalid(Why.invalid_arguments(causes=causes), fields)

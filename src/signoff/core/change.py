@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from signoff.core import review, secrets, transitions
+from signoff.core import reasons, review, secrets, transitions
 from signoff.core.grants import Grant
 from signoff.core.request import Args, Charge, Request
 
@@ -99,7 +99,7 @@ def decided(old: Request, new: Request) -> Event:
 
 def changed(old: Request, new: Request) -> Event:
     changes = [change for change in new.review.changes if change not in old.review.changes]
-    why = " ".join(changes or new.review.changes[-1:])
+    why = reasons.join(changes or new.review.changes[-1:])
     details = {"revision": new.review.revision, "args": new.call.args, "dropped": _dropped(old, new)}
     return Event("changed", "system", {"why": why, **details, **_as_shown(new)})
 

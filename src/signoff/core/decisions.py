@@ -3,6 +3,7 @@
 from typing import Any
 
 from signoff.core.limits import check_limits, check_numbers, untext
+from signoff.core.reasons import Why
 from signoff.core.request import DECISIONS, Args, Decision, DecisionType, Request
 from signoff.errors import Invalid
 
@@ -50,11 +51,11 @@ def _check_answer(value: Any, schema: Args) -> Any:
             value = untext(spellings.get(value.strip().casefold(), value), schema)
     check_limits(value, "The answer")
     if isinstance(value, str) and not value.strip():
-        raise Invalid("The answer is empty.")
+        raise Invalid(Why.empty_answer())
     from signoff.core.schemas import problems_with  # slow to import, and seldom needed
 
     for _, problem in problems_with(value, schema):
-        raise Invalid(f"The answer does not fit the question: {problem}.")
+        raise Invalid(Why.unfit_answer(why=problem))
     return value
 
 
@@ -151,7 +152,7 @@ def _decision(kind: Any, args: Args | None, message: Any, value: Args, request: 
             raise Invalid("A message or reason must be text.")
         message = message if message and message.strip() else None
         if kind == "respond" and message is None:
-            raise Invalid('"respond" needs a "message".')
+            raise Invalid(Why.needs_message())
     return Decision(type=kind, args=args, message=message, revision=revision)
 
 

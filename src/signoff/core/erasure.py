@@ -6,8 +6,10 @@ Only the fields that are named here stay, so a field that is added later is eras
 from datetime import datetime
 from typing import Any
 
+from signoff.core import reasons
 from signoff.core.grants import Grant
-from signoff.core.request import FAILED_TO_EVALUATE, OPEN, Erased, Request, Status
+from signoff.core.reasons import Why
+from signoff.core.request import OPEN, Erased, Request, Status
 
 ERASED = "(erased)"
 NOT_ENDED: tuple[Status, ...] = (*OPEN, "unknown")  # whoever settles an unknown call must read it
@@ -50,7 +52,8 @@ def of_request(request: Request, at: datetime) -> Request:
     kept["call"]["answer_schema"] = {"type": "string"} if request.is_question else None
     kept["review"]["original_args"] = {}
     for verdict in kept["review"]["verdicts"]:  # the cause of a condition's failure can quote an argument
-        verdict["rule"] = "".join(verdict["rule"].partition(FAILED_TO_EVALUATE)[:2])
+        if failed := reasons.find(verdict["rule"], Why.rule_failed):
+            verdict["rule"] = Why.rule_failed(rule=failed.params["rule"], cause="")
     if request.origin.via == "http":  # its caller chose the last part, and may have named a customer
         kept["origin"]["conversation"] = "/".join([*request.origin.conversation.split("/")[:2], request.id])
     return Request(**kept, erased=Erased(at=at, fingerprint=request.fingerprint))

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from signoff.core import grants, recheck, review
 from signoff.core.change import Change, Event, changed
+from signoff.core.reasons import Why
 from signoff.core.request import Call, Charge, Person, Reading, Request, Verdict
 from signoff.core.transitions import TRANSITIONS, call_off, move
 from signoff.errors import Conflict
@@ -186,7 +187,7 @@ def doubt_about_facts(request: Request, claim: Claim, world: World) -> str | Non
         unsettled += [other for other in others if other.status == "unknown" or other == blocking]
     if not unsettled:
         return None
-    why = f"Request {unsettled[0].id[:8]} has the same subject and is not settled, so the facts may change."
+    why = Why.subject_unsettled(id=unsettled[0].id[:8])
     return None if by_a_person and request.review.held == why else why
 
 
@@ -215,10 +216,10 @@ def screen(request: Request, verdict: Verdict, world: World) -> tuple[str | None
     """Why the call is denied, and else why it cannot run unasked."""
     over = world.past_budget(_charges(request, verdict))
     if over and over.over == "deny":
-        return f"the policy denies it: under {verdict.rule}, {_past(over)}", None
+        return Why.over_cap(rule=verdict.rule, why=_past(over)), None
     if _is_unasked(request, verdict) and (freeze := world.freeze_on(request)):
         return None, freeze
-    return None, f"The policy would allow this, but {_past(over)}." if over else None
+    return None, Why.held_by_budget(why=_past(over)) if over else None
 
 
 def _is_unasked(request: Request, verdict: Verdict) -> bool:
@@ -233,8 +234,8 @@ def _charges(request: Request, verdict: Verdict) -> tuple[Charge, ...]:
 
 def _past(charge: Charge) -> str:
     if charge.amount is None:
-        return f"its share of the budget of {charge.words} is negative, or cannot be worked out"
-    return f"it would go past the budget of {charge.words}"
+        return Why.no_amount(budget=charge.words)
+    return Why.past_budget(budget=charge.words)
 
 
 # After the start
@@ -273,8 +274,8 @@ def _release(request: Request) -> Request:
 def settle(request: Request, person: Person, happened: bool) -> Request:
     review.check_decider(request, person)
     if request.status != "unknown":
-        raise Conflict(f"Only an unknown request can be settled; this one is {request.status}.")
-    found = f"{person.name} checked: it {'did' if happened else 'did not'} happen."
+        raise Conflict(Why.not_unknown(status=request.status))
+    found = (Why.settled_done if happened else Why.settled_not_done)(who=person.name)
     settled = move(request, "finish" if happened else "fail", found)
     return settled.with_execution(claim=None, settled_by=person.name)
 
@@ -297,7 +298,7 @@ def advance(request: Request, at: datetime) -> Request:
     if request.status == "pending":
         return review.pass_deadline(request, at)
     if request.status == "approved":
-        return call_off(request, "cancel", "its caller did not claim it in time")
+        return call_off(request, "cancel", Why.not_claimed())
     if request.call.idempotent and request.execution.attempts < MAX_ATTEMPTS:
         return _release(request)
-    return move(request, "lose_track", "Its worker died while it ran.")
+    return move(request, "lose_track", Why.worker_died())

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StrictStr, ValidationError
 
 from signoff.core import review, secrets, units
+from signoff.core.reasons import Text, Why, of_pydantic
 from signoff.core.request import AUDITOR, Args, Call, Person, Request, Value, Verdict, Vote, digest, same
 from signoff.errors import Invalid, StaleRevision
 
@@ -45,7 +46,7 @@ class Grant(Value):
     until: datetime | None
     calls: int | None
     used: int = 0
-    ended: str | None = None  # why
+    ended: Text | None = None  # why
     erased: bool = False  # with its request, so its bounds are gone
 
     def covers(self, request: Request, verdict: Verdict, approved: Call | None = None) -> bool:
@@ -67,9 +68,9 @@ class Grant(Value):
         """`granter` has their present roles, and `rule_keys` are those of today's rules."""
         able = granter.may_approve(self.roles, self.requester, self.self_approval)
         reasons = {
-            "its time ran out": self.until is not None and at >= self.until,
-            "its rule changed": self.rule_key not in rule_keys,
-            f"{granter.name} can no longer approve": not able,
+            Why.grant_expired(): self.until is not None and at >= self.until,
+            Why.grant_rule_changed(): self.rule_key not in rule_keys,
+            Why.granter_lost_role(who=granter.name): not able,
         }
         return self.ended or next((reason for reason, holds in reasons.items() if holds), None)
 
@@ -117,13 +118,13 @@ def give(request: Request, verdict: Verdict, granter: Person, wish: Any, at: dat
         asked = _Wish.model_validate(wish)
     except ValidationError as error:
         first = error.errors()[0]
-        cause = first["msg"].removeprefix("Value error, ") if first["loc"] else "must be an object"
+        cause = of_pydantic(first) if first["loc"] else "must be an object"
         _refuse(".".join(map(str, first["loc"]))[:100], cause)
     seconds, calls, args = asked.seconds or limits.max_for, asked.calls or limits.max_calls, request.call.args
     if seconds and limits.max_for and seconds > limits.max_for:
-        _refuse("for", f"the rule allows at most {units.span(limits.max_for)}")
+        _refuse("for", Why.past_rule_limit(limit=units.span(limits.max_for)))
     if calls and limits.max_calls and calls > limits.max_calls:
-        _refuse("calls", f"the rule allows at most {limits.max_calls}")
+        _refuse("calls", Why.past_rule_limit(limit=limits.max_calls))
     for name in asked.same or ():
         if name not in args or name in asked.at_most:
             _refuse("same", f"{name[:100]} is no argument of this call, or is in at_most too")
@@ -151,7 +152,7 @@ def give(request: Request, verdict: Verdict, granter: Person, wish: Any, at: dat
         calls=calls,
     )
     if asked.covers not in (None, grant.sentence):
-        raise StaleRevision("The grant would no longer cover what you read. Look again.")
+        raise StaleRevision(Why.grant_changed())
     return grant
 
 
@@ -168,7 +169,7 @@ def approve(request: Request, grant: Grant, granter: Person, at: datetime) -> Re
 
 def take_back(request: Request, vote: Vote, why: str) -> Request:
     votes = tuple(other.but(dropped=True) if other is vote else other for other in request.review.votes)
-    changes = (*request.review.changes, f"The grant that covered this call has ended: {why}.")
+    changes = (*request.review.changes, Why.grant_ended(why=why))
     return review.count_votes(request.with_review(votes=votes, changes=changes))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from signoff.core import review, views
+from signoff.core import reasons, review, views
 from signoff.core.request import Args, Request, digest
 
 _EXACT = Context(prec=1000)  # enough for a sum of any floats
@@ -113,10 +113,10 @@ def _group(alike: list[Request]) -> Group:
 def _values(request: Request) -> dict[str, Args]:
     about: dict[str, Any] = {
         "requester": request.requester,
-        "summary": request.call.description != f"Run {request.call.name}" and request.call.description,
+        "summary": request.call.summary,
         "prompt": request.origin.prompt,
         "warning": views.warning(request, None),
-        "changes": " ".join(request.review.changes),
+        "changes": reasons.join(request.review.changes),
         "edited_by": ", ".join(vote.by for vote in request.review.votes if vote.type == "edit"),
         "approved_by": ", ".join(review.approvers(request)),
     }

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from signoff.core.reasons import Why
 from signoff.errors import Invalid
 
 MAX_BYTES = 1024 * 1024
@@ -27,7 +28,7 @@ def check_limits(value: Any, what: str = "The call") -> None:
     except (ValueError, TypeError):
         raise Invalid(f"{what} holds a number that is not finite, or a key that is not text.") from None
     if size > MAX_BYTES:
-        raise Invalid(f"{what} is larger than 1 MB.")
+        raise Invalid(Why.too_large(what=what))
 
 
 def _nests(value: Any) -> bool:
@@ -47,14 +48,14 @@ def check_numbers(value: Any, what: str = "The call") -> None:
     """Checkpoints and the server's JSON keep 64 bits of a whole number, and fail on more or round them."""
     for leaf in leaves(value):
         if isinstance(leaf, int) and not -(2**63) <= leaf < 2**64:
-            raise Invalid(f"{what} holds a whole number of more than 64 bits, which cannot be kept exactly.")
+            raise Invalid(Why.number_too_large(what=what))
 
 
 def check_showable(value: Any, what: str = "The call") -> None:
     """Refuse what would reach a reviewer as something other than it is."""
     check_numbers(value, what)
     if any(isinstance(leaf, str) and "\0" in leaf for leaf in leaves(value)):
-        raise Invalid(f"{what} holds a NUL character, which cannot be shown as it would run.")
+        raise Invalid(Why.holds_nul(what=what))
 
 
 def tail(text: str, most: int = 300) -> str:

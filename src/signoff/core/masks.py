@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus, unquote
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from signoff.core.limits import untext
+from signoff.core.reasons import Reason
 from signoff.core.request import Args
 from signoff.errors import Invalid
 
@@ -84,6 +85,10 @@ def scrub(value: Any, secrets: Iterable[str], *, data: bool = False) -> Any:
 
     def clean(item: Any) -> Any:
         match item:
+            case Reason():
+                masked = Reason(item.code, {name: clean(text) for name, text in item.params.items()})
+                # A secret that reaches from a parameter into the sentence can be masked only in plain text.
+                return masked if (text := _scrub_text(masked, present)) == masked else text
             case str():
                 return _scrub_text(item, present)
             case dict():
@@ -137,6 +142,8 @@ def _mask(value: Any) -> Any:
 
 
 def _values(value: Any, *, keys: bool = False) -> Iterator[Any]:
+    if isinstance(value, Reason):
+        yield from _values(value.params)
     if isinstance(value, dict):
         value = [*(value if keys else ()), *value.values()]
     if isinstance(value, list | tuple):

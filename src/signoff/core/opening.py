@@ -8,6 +8,7 @@ from signoff.core import execution, grants, recheck
 from signoff.core.change import Change, decided
 from signoff.core.execution import Claim
 from signoff.core.grants import Grant
+from signoff.core.reasons import Why
 from signoff.core.request import Call, Origin, Person, Request, Review, Status, Verdict
 from signoff.core.transitions import move
 from signoff.errors import TooMany
@@ -90,7 +91,7 @@ def open_request(new: Submission, waiting: Waiting | None, claim: Claim | None, 
         denial, held = execution.screen(request, verdict, world)
         relied = claim and execution.relies_on_facts(request, verdict, claim.reading)
         if not (denial or request.is_question) and world.may_be_a_replay(new.origin):
-            request, held, grantable = request.with_execution(in_doubt=True), recheck.MAY_HAVE_RUN, False
+            request, held, grantable = request.with_execution(in_doubt=True), Why.restored(), False
         elif (
             not denial and claim and relied and (doubt := execution.doubt_about_facts(request, claim, world))
         ):
@@ -137,7 +138,7 @@ def _reason_not_to_ask(new: Submission, request: Request, world: World) -> str |
     siblings, this = world.siblings(request.origin), (request.origin.turn, request.fingerprint)
     repeats = {other.status for other in siblings if (other.turn, other.fingerprint) == this}
     if "rejected" in repeats:
-        return "a person has already rejected this same call"
+        return Why.rejected_before()
     if "unknown" in repeats:
-        return "this same call may already have happened"
+        return Why.unknown_before()
     return new.reason_not_to_ask(siblings)

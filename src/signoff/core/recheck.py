@@ -5,15 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from signoff.core import review
+from signoff.core import reasons, review
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Person, Reading, Request, Verdict, same
 from signoff.core.transitions import call_off, move
 
 _KEPT = 20  # sentences on what has changed; the audit trail has them all
-MAY_HAVE_RUN = (
-    "Signoff was restored from a backup, and this call may have run since. Check before you approve it."
-)
-WAS_RUNNING = "It had started when the backup was made from which Signoff was restored."
 # Past the revisions that the restore has forgotten, so that an answer to one of those is stale.
 _REVISIONS_SKIPPED = 100
 
@@ -39,16 +36,16 @@ def refresh(
         if reading.restless != request.review.restless:
             fresh = fresh.with_review(restless=reading.restless)
     elif reading.call and not same(reading.call.facts, request.call.facts):
-        changes = _moved("The fact", request.call.facts, reading.call.facts)  # the rule judges today's
+        changes = _moved(Why.fact_changed, request.call.facts, reading.call.facts)  # the rule judges today's
         fresh = fresh.but(call=reading.call.but(args_schema=request.call.args_schema))
     if reading.crashed and starting and asked:
         fresh = review.new_revision(fresh, request.call)
-        changes.append(f"It did not run, because its facts could not be read again: {reading.objection}")
+        changes.append(Why.facts_unreadable(why=reading.objection))
     if request.review.held and verdict.effect == "allow":
         verdict = verdict.but(effect="ask")  # its terms are those on which a held call is asked about
     if not request.is_question and (stricter := review.add_rule(fresh, verdict, at)) is not fresh:
         fresh = stricter if asked else stricter.but(call=reading.call or request.call)
-        changes.append(f"The policy now puts this call under {verdict.rule} as well.")
+        changes.append(Why.rule_added(rule=verdict.rule))
     fresh, lapsed = _with_present_roles(fresh, people)
     changes += lapsed
     # A preview may need its run's config, which a page lacks. So only at the start does a crash count.
@@ -67,31 +64,28 @@ def end_if_refused(request: Request, verdict: Verdict, objection: str | None = N
     if request.status not in ("pending", "approved"):
         return request
     if verdict.effect == "deny":
-        return call_off(request, "deny", f"the policy denies it: {verdict.rule}")
+        return call_off(request, "deny", Why.policy_denies(rule=verdict.rule))
     if objection and request.status == "approved":
-        return call_off(request, "cancel", f"its tool now refuses it: {objection.removesuffix('.')}")
+        why = objection[:-1] if objection.endswith(".") else objection  # `removesuffix` would drop a code
+        return call_off(request, "cancel", Why.tool_refuses(why=why))
     return request
 
 
 def _differences(shown: Call, now: Call, may_move: Collection[str]) -> list[str]:
-    changes = []
+    changes: list[str] = []
     if shown.tool_id != now.tool_id if shown.tool_id else shown.args_schema != now.args_schema:
-        changes.append(f"The tool {shown.name} has changed: its code or its arguments.")
-    changes += _moved("The argument", shown.args, now.args)
-    return changes + _moved("The fact", shown.facts, now.facts, may_move)
+        changes.append(Why.tool_changed(tool=shown.name))
+    changes += _moved(Why.argument_changed, shown.args, now.args)
+    return changes + _moved(Why.fact_changed, shown.facts, now.facts, may_move)
 
 
-def _moved(kind: str, old: Args, new: Args, may_move: Collection[str] = ()) -> list[str]:
+def _moved(code: Why, old: Args, new: Args, may_move: Collection[str] = ()) -> list[str]:
     def brief(values: Args, key: str) -> str:
         text = json.dumps(values[key], ensure_ascii=False) if key in values else "nothing"
         return text if len(text) <= 80 else f"{text[:79]}…"
 
     keys = [key for key in {**old, **new} if not same(old.get(key, ...), new.get(key, ...))]
-    return [
-        f"{kind} {key} went from {brief(old, key)} to {brief(new, key)}."
-        for key in keys
-        if key not in may_move
-    ]
+    return [code(name=key, old=brief(old, key), new=brief(new, key)) for key in keys if key not in may_move]
 
 
 def _with_present_roles(request: Request, people: Mapping[str, Person]) -> tuple[Request, list[str]]:
@@ -116,11 +110,11 @@ def _with_present_roles(request: Request, people: Mapping[str, Person]) -> tuple
 def _why_dropped(request: Request, before: Person, now: Person, earlier: list[Person]) -> str | None:
     if review.counts_for(request, before) - review.counts_for(request, now):
         if request.requester in now.acts_for:
-            return f"The approval of {before.name} no longer counts: they now act for the requester."
-        return f"The approval of {before.name} no longer counts: they lost the role."
+            return Why.approver_is_delegate(who=before.name)
+        return Why.approver_lost_role(who=before.name)
     for other in earlier:
         if other.tied_to(now):
-            return f"The approval of {before.name} no longer counts: a delegation ties them to {other.name}."
+            return Why.approver_is_tied(who=before.name, other=other.name)
     return None
 
 
@@ -129,11 +123,11 @@ def after_a_restore(request: Request, at: datetime) -> Request:
     if request.is_question:
         return request
     if request.execution.started:  # an idempotent one too: the restore may have taken its tool's keys back
-        return move(request, "lose_track", WAS_RUNNING)
+        return move(request, "lose_track", Why.restored_running())
     held = request.review.held or ""
     request = review.add_rule(request, request.review.verdicts[0].but(effect="ask"), at).with_review(
         revision=request.review.revision + _REVISIONS_SKIPPED,
         confirming=False,
-        held=held if MAY_HAVE_RUN in held else f"{MAY_HAVE_RUN} {held}".strip(),
+        held=held if reasons.find(held, Why.restored) else reasons.join([Why.restored(), held]),
     )
     return review.count_votes(request.with_execution(in_doubt=True))

@@ -11,6 +11,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
 
+from signoff.core.reasons import Text
+
 Args = dict[str, Any]
 Clock = Callable[[], datetime]
 Effect = Literal["allow", "ask", "deny"]
@@ -35,7 +37,7 @@ RISKS: tuple[Risk, ...] = ("low", "medium", "high")
 TELLING = {"notify", "slack_arguments"}  # keys of a rule that have no say in what runs
 OPEN: tuple[Status, ...] = ("pending", "approved", "running")
 AUDITOR = "auditor"
-FAILED_TO_EVALUATE = "failed to evaluate"  # in `Verdict.rule`, before the cause
+DEFAULT_RULE = "the default"  # the name of the verdict on a call that matches no rule
 
 
 def system_clock() -> datetime:
@@ -131,6 +133,15 @@ class Call(Value):
     tool_id: str = ""  # changes with the tool's schema or code; format 0001 kept none
     sealed: Sealed | None = None
 
+    @property
+    def summary(self) -> str | None:
+        """The description, if the tool gave one of its own."""
+        return None if self.description == default_description(self.name) else self.description
+
+
+def default_description(tool: str) -> str:
+    return f"Run {tool}"
+
 
 def fingerprint_of(call: Call) -> str:
     """The same for every new request for this call."""
@@ -163,7 +174,7 @@ class Charge(Value):
     max: Decimal
     per: float
     over: Literal["ask", "deny"]
-    words: str  # such as "500 of args.amount in 1d"
+    words: Text  # such as "500 of args.amount in 1d"
 
 
 class GrantLimits(Value):
@@ -174,7 +185,7 @@ class GrantLimits(Value):
 class Verdict(Value):
     """What one rule of the policy says about a call. Durations are in seconds."""
 
-    rule: str
+    rule: Text
     effect: Effect
     risk: Risk = "medium"
     irreversible: bool = False
@@ -239,10 +250,10 @@ class Review(Value):
     confirming: bool = False
     listed: bool = True  # a call that nobody was asked about stays out of the inbox
     escalated_at: datetime | None = None
-    changes: tuple[str, ...] = ()  # what has changed under the request since it opened, in words
-    objection: str | None = None  # why its tool would refuse the call now
+    changes: tuple[Text, ...] = ()  # what has changed under the request since it opened
+    objection: Text | None = None  # why its tool would refuse the call now
     ran_before: str | None = None  # the id of a recent request for the same call that started
-    held: str | None = None  # why a person must look, whatever a rule or a grant says
+    held: Text | None = None  # why a person must look, whatever a rule or a grant says
     restless: tuple[str, ...] = ()  # the facts that keep moving, though they are not declared volatile
     grantable: GrantLimits | None = None
 
@@ -306,7 +317,7 @@ class Request(Value):
     status: Status = "pending"
     requester: str
     created_at: datetime
-    result: str | None = None  # how it ended, in words
+    result: Text | None = None  # how it ended: a reason, or the tool's own words
     call: Call
     review: Review
     execution: Execution = Execution()

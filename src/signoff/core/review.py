@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from signoff.core.reasons import Why
 from signoff.core.request import DECISIONS, Call, Decision, DecisionType, Person, Request, Verdict, Vote
 from signoff.core.transitions import call_off, move
 from signoff.errors import (
@@ -122,11 +123,9 @@ def shortfall(request: Request, people: Sequence[Person]) -> str | None:
     for verdict in request.review.verdicts:
         able = _apart([p for p in people if _qualifies(at_the_end, verdict, p.as_last_known())])
         if verdict.effect == "ask" and able < verdict.approvals:
-            return (
-                f"This can never be approved with today's accounts: {verdict.rule} needs {verdict.approvals} "
-                f"with the role {' or '.join(roles_for(at_the_end, verdict))}"
-                f"{'' if verdict.self_approval else ', other than the requester'}, and {able} can."
-            )
+            code = Why.too_few_approvers if verdict.self_approval else Why.too_few_others
+            roles = " or ".join(roles_for(at_the_end, verdict))
+            return code(rule=verdict.rule, needed=verdict.approvals, roles=roles, able=able)
     return None
 
 
@@ -141,7 +140,7 @@ def _apart(people: Sequence[Person]) -> int:
 
 def check_may_act(person: Person) -> None:
     if person.audits:
-        raise Forbidden("An auditor reads, and changes nothing.")
+        raise Forbidden(Why.auditor())
     if person.lapsed:
         raise Forbidden("Your single sign-on has run out. Sign in again in a browser.")
 
@@ -151,26 +150,25 @@ def check_decider(request: Request, person: Person) -> None:
         return
     check_may_act(person)
     if request.is_question:
-        raise Forbidden(f"This question is for {request.requester}.")
+        raise Forbidden(Why.not_your_question(who=request.requester))
     alone = any(verdict.self_approval for verdict in request.review.verdicts)
     if person.name == request.requester and (not alone or set(person.lent) & set(audience(request))):
-        raise OwnRequest("You made this request, so someone else must decide it.")
+        raise OwnRequest(Why.own_request())
     if request.requester in person.acts_for and not alone:
-        raise OwnRequest(f"You act for {request.requester}, who made this request, so you cannot decide it.")
-    raise NeedsRole(f"Deciding this request needs the role {' or '.join(audience(request))}.")
+        raise OwnRequest(Why.acts_for_requester(who=request.requester))
+    raise NeedsRole(Why.needs_role(roles=" or ".join(audience(request))))
 
 
 def check_answerable(request: Request, person: Person, revision: int | None) -> None:
     check_decider(request, person)
     review = request.review
     if request.status != "pending":
-        last = review.votes[-1:] if request.status not in ("expired", "cancelled", "denied") else ()
-        who = "".join(f" ({vote.by}: {vote.type})" for vote in last)
-        raise NotPending(f"This request is no longer pending: it is {request.status}{who}.")
+        if review.votes and request.status not in ("expired", "cancelled", "denied"):
+            last = review.votes[-1]
+            raise NotPending(Why.already_decided(status=request.status, who=last.by, decision=last.type))
+        raise NotPending(Why.not_pending(status=request.status))
     if revision is not None and revision != review.revision:
-        raise StaleRevision(
-            f"You answered revision {revision}, but it is at revision {review.revision} now. Look again."
-        )
+        raise StaleRevision(Why.stale_revision(old=revision, new=review.revision))
 
 
 def decide(
@@ -184,13 +182,13 @@ def decide(
     """Record one decision. An edit comes with its validated call and the verdict on that call."""
     check_answerable(request, person, decision.revision)
     if decision.type not in (allowed := allowed_decisions(request)):
-        raise Invalid(f"This request does not take {decision.type}. It takes: {', '.join(allowed)}.")
+        raise Invalid(Why.decision_not_allowed(decision=decision.type, others=", ".join(allowed)))
     if edited:
         request = _revise(request, *edited, at)
     elif decision.type == "approve" and _adds_nothing(request, person):
-        raise AlreadyApproved("You have approved this revision already. It waits for someone else.")
+        raise AlreadyApproved(Why.already_approved())
     elif decision.type == "approve" and (other := tied_approver(request, person)):
-        raise AlreadyApproved(f"{other} has approved, and a delegation makes the two of you one approver.")
+        raise AlreadyApproved(Why.tied_approver(who=other))
 
     review = request.review
     vote = Vote(
@@ -224,9 +222,9 @@ def count_votes(request: Request) -> Request:
 
 def _revise(request: Request, call: Call, verdict: Verdict, at: datetime) -> Request:
     if verdict.effect == "deny":
-        raise Invalid(f"The policy denies the edited call: {verdict.rule}.")
+        raise Invalid(Why.edit_denied(rule=verdict.rule))
     if verdict.effect == "ask" and "edit" not in verdict.decisions:
-        raise Invalid(f"The edited call falls under {verdict.rule}, which takes no edits.")
+        raise Invalid(Why.edit_not_allowed(rule=verdict.rule))
     first, *later = request.review.verdicts
     verdicts = (first, *(held for held in later if held.terms == verdict.terms))
     return new_revision(add_rule(request.with_review(verdicts=verdicts), verdict, at), call)
@@ -258,9 +256,9 @@ def withdraw(request: Request, person: Person) -> Request:
     """Whoever asked for a call may take the request back, and so may an admin, until the call starts."""
     check_may_act(person)
     if person.name != request.requester and not person.holds("admin"):
-        raise Forbidden(f"Only {request.requester}, who made this request, or an admin can withdraw it.")
+        raise Forbidden(Why.not_yours_to_withdraw(who=request.requester))
     if request.status not in ("pending", "approved"):
-        raise NotPending(f"This request can no longer be withdrawn: it is {request.status}.")
+        raise NotPending(Why.withdrawn_too_late(status=request.status))
     if request.execution.started:
-        raise NotPending("This request can no longer be withdrawn: its call has started.")
-    return call_off(request, "cancel", f"{person.name} withdrew the request")
+        raise NotPending(Why.already_started())
+    return call_off(request, "cancel", Why.withdrawn(who=person.name))

@@ -12,18 +12,49 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 
 from signoff.core.limits import tail
+from signoff.core.reasons import Why, of_validator
 from signoff.core.request import Args
 from signoff.errors import Invalid
 
+_KEYWORDS = {
+    "minimum": Why.below_minimum,
+    "maximum": Why.above_maximum,
+    "exclusiveMinimum": Why.not_greater,
+    "exclusiveMaximum": Why.not_less,
+    "multipleOf": Why.not_a_multiple,
+    "pattern": Why.wrong_pattern,
+    "uniqueItems": Why.repeated_item,
+    "additionalProperties": Why.not_a_field,
+    **dict.fromkeys(("type", "anyOf", "oneOf"), Why.wrong_type),
+    **dict.fromkeys(("minLength", "minItems"), Why.too_short),
+    **dict.fromkeys(("maxLength", "maxItems"), Why.too_long),
+}
+
+
+def describe(error: ValidationError) -> tuple[str, str]:
+    """The path of the part at fault, and what is wrong with it."""
+    code, value = _KEYWORDS.get(str(error.validator)), error.validator_value
+    match error.validator, value:
+        case "type", "integer":
+            code = Why.not_an_integer
+        case "type", "number":
+            code = Why.not_a_number
+        case "minLength" | "minItems" | "minProperties", 1:
+            code = Why.required
+        case "enum", list(choices):
+            code, value = Why.not_a_choice, tail(", ".join(map(repr, choices)))
+        case "required", list(names):  # only the error's message says which of the names it is about
+            code, value = Why.part_required, next(filter(error.message.startswith, map(repr, names)), "")
+    return ".".join(map(str, error.path)), of_validator(tail(error.message), code, value)
+
 
 def problems_with(value: Any, schema: Args) -> list[tuple[str, str]]:
-    """Each as the path of the part at fault, and what is wrong with it."""
     dialect = _with_ecma_patterns(validator_for(schema, Draft202012Validator))
     # Without `$schema`, or a `$ref` to the root would bring back the library's own patterns.
     root = {key: part for key, part in schema.items() if key != "$schema"}
     validator = dialect(root, registry=Registry())  # an empty one, so that no `$ref` is ever fetched
     try:
-        return [(".".join(map(str, e.path)), tail(e.message)) for e in validator.iter_errors(value)]
+        return [describe(error) for error in validator.iter_errors(value)]
     except Unresolvable as error:
         raise Invalid(f"The tool's schema refers to {error.ref}, which is not part of it.") from None
     except re.error as error:

@@ -11,10 +11,9 @@ from typing import Any
 
 from signoff.core import masks
 from signoff.core.masks import MASK
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Request, Sealed, Verdict, digest, same
 from signoff.errors import Invalid
-
-_RETYPE = "holds a mask in place of a secret. Leave it as it was, or give the whole new value"
 
 
 def seal(call: Call, shown: Args, before: Call | None = None) -> Call:
@@ -137,7 +136,7 @@ def _unmask(path: str, new: Any, shown: Any, real: Any, sent: Any) -> Any:
     if isinstance(new, str):
         clipped = isinstance(shown, str) and MASK in shown and new and not new.strip("*")
         if clipped or (MASK in new and MASK not in str(real)):
-            raise Invalid.about(path[:100], _RETYPE)
+            raise Invalid.about(path[:100], Why.mask_sent_back())
     return new
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 from signoff.core.caller_tool import CallerTool
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Reading, Request
 
 _REMEMBERED = 10_000  # requests whose tool is kept at hand
@@ -55,7 +56,7 @@ def reread(tool: Tool, request: Request) -> Reading:
     call = request.call
     if request.execution.started:
         changed = request.execution.attempts and call.tool_id not in ("", tool.id)
-        return Reading(call, objection="it has changed since the first attempt" if changed else None)
+        return Reading(call, objection=Why.changed_between_attempts() if changed else None)
     with asked_by(request.requester, request.origin.conversation):
         return tool.reread(call)
 

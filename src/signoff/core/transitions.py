@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from signoff.core.reasons import Why
 from signoff.core.request import OPEN, Request, Status
 from signoff.errors import Conflict
 
@@ -69,6 +70,5 @@ def check(old: Request, new: Request, approvals_missing: Callable[[Request], int
 def call_off(request: Request, step: Literal["cancel", "deny", "expire"], reason: str | None) -> Request:
     """End a request that waits, without ever saying of a call that started that it did not run."""
     if request.execution.attempts or request.execution.in_doubt:
-        why = f" It is not tried again: {reason}." if reason else ""
-        return move(request, "lose_track", f"It may have run already.{why}")
+        return move(request, "lose_track", Why.not_retried(why=reason) if reason else Why.may_have_run())
     return move(request, "fail" if request.execution.started else step, reason)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
+from signoff.core.reasons import Why
+
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -32,7 +34,7 @@ def amount(value: Any) -> Decimal | None:
 
 def _amount(value: Any) -> Decimal:
     if (number := amount(value)) is None:
-        raise ValueError("must be a number of zero or more, without quotes")
+        raise ValueError(Why.not_an_amount())
     return number
 
 

@@ -21,9 +21,9 @@ from pydantic_core import SchemaValidator, core_schema
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from signoff.core.limits import check_limits, check_showable, tail
+from signoff.core.limits import check_limits, check_showable
 from signoff.core.request import Args, digest
-from signoff.core.schemas import with_patterns
+from signoff.core.schemas import describe, with_patterns
 from signoff.errors import Invalid
 
 MAX_BYTES = 64 * 1024
@@ -67,7 +67,7 @@ def problems_in_time(value: Any, schema: Args) -> list[tuple[str, str]]:
     _deadline.set(time.thread_time() + MAX_SECONDS)
     try:
         errors = _bounded(_dialect(schema))(root, registry=Registry()).iter_errors(value)
-        return [(".".join(map(str, e.path)), tail(e.message)) for e in islice(errors, 20)]
+        return [describe(error) for error in islice(errors, 20)]
     except Invalid:
         raise
     except Unresolvable as error:

@@ -6,12 +6,11 @@ from typing import Any, Literal, NotRequired, cast
 
 from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
 
-from signoff.core import review
+from signoff.core import reasons, review
+from signoff.core.reasons import Why
 from signoff.core.request import Args, DecisionType, Person, Request, Risk, Status
 
 People = Sequence[Person] | None  # everyone who can sign in, if that is known
-
-CALLER_LEFT = "The caller stopped waiting. If this is approved, it runs all the same."
 
 
 class Summary(TypedDict):
@@ -74,6 +73,7 @@ class RequestView(Summary):
     created_at: str
     erased_at: str | None  # if set, its arguments, facts, prompt, reasons and result are gone
     escalated: bool
+    restored: bool  # it was open when Signoff was restored from a backup, so it may have run already
     decisions: list[RecordedDecision]
     may_decide: bool
     grantable: (
@@ -114,16 +114,14 @@ def warning(request: Request, people: People) -> str | None:
     repeats = request.call.sealed and request.call.sealed.repeated_in
     warnings = [
         request.review.held,
-        repeats and f"Part of {', '.join(repeats)} is masked, because it repeats a secret.",
+        repeats and Why.repeats_secret(names=", ".join(repeats)),
         None if people is None else review.shortfall(request, people),
-        restless
-        and f"No approval can hold while these facts differ at each reading: {restless}. "
-        "If they may move, name them in the tool's volatile=.",
-        objection and f"Its tool now refuses this call: {objection}",
-        earlier and f"The same call was started within the last day, as request {earlier[:8]}.",
-        request.origin.details.get("stopped_waiting") and CALLER_LEFT,
+        restless and Why.restless_facts(names=restless),
+        objection and Why.objection(why=objection),
+        earlier and Why.ran_before(id=earlier[:8]),
+        request.origin.details.get("stopped_waiting") and Why.caller_left(),
     ]
-    return " ".join(text for text in warnings if isinstance(text, str) and text) or None
+    return reasons.join(text for text in warnings if isinstance(text, str)) or None
 
 
 def _summary(request: Request, people: People) -> Summary:
@@ -175,6 +173,7 @@ def view(request: Request, person: Person, people: People) -> RequestView:
         created_at=_time(request.created_at),
         erased_at=_time(request.erased.at) if request.erased else None,
         escalated=request.review.escalated_at is not None,
+        restored=request.execution.in_doubt,
         decisions=[
             RecordedDecision(
                 by=vote.by,

@@ -13,6 +13,7 @@ from signoff.core import caller_tool, secrets
 from signoff.core.execution import Claim, Outcome, Outdated
 from signoff.core.limits import check_limits
 from signoff.core.opening import Submission
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Origin, Person, Reading, Request, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, NotFound, Unavailable
@@ -129,7 +130,7 @@ def _outcome(call: Call, status: Ending, result: Any) -> Outcome:
         text = f"{text[:_RESULT_CHARS]}…"
     if status == "done":
         return Outcome("finish", text or None, ("json", stored))
-    return Outcome(_STEPS[status], text or "Its caller gave no reason.")
+    return Outcome(_STEPS[status], text or Why.none_given())
 
 
 def _own(signoff: Signoff, me: Person, request_id: str) -> Request:

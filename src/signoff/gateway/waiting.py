@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 
+from signoff.core.reasons import Why
 from signoff.core.request import Request
 from signoff.deployment import Signoff
 from signoff.errors import NotFound, Unavailable
@@ -28,7 +29,7 @@ async def wait_until(
         while True:
             changed.clear()  # before the read, so that no change falls between the two
             if (request := await asyncio.to_thread(signoff.ledger.find, request_id)) is None:
-                raise NotFound("There is no such request, or it is not yours to see.")
+                raise NotFound(Why.no_such_request())
             if ready(request) or signoff.executor.stopping:
                 return request
             try:

@@ -11,6 +11,7 @@ from authlib.integrations.base_client import BaseApp, FrameworkIntegration, OAut
 from authlib.integrations.httpx_client import OAuth2Client
 from joserfc.errors import JoseError
 
+from signoff.core.reasons import Why
 from signoff.errors import Forbidden, Unavailable
 from signoff.settings import Settings
 
@@ -61,7 +62,7 @@ class Provider:
             token = self._client.fetch_access_token(self._callback, code=code, code_verifier=verifier)
             signed = self._client.parse_id_token(token, nonce, leeway=_LEEWAY)
             if not (signed and signed["sub"]):
-                raise Forbidden("The provider did not say who you are.")
+                raise Forbidden(Why.provider_named_nobody())
             claims: dict[str, Any] = dict(signed)
             # A provider may keep all but the subject out of the ID token.
             if self._groups_claim not in claims and "userinfo_endpoint" in self._client.server_metadata:
@@ -80,7 +81,7 @@ def _in_plain_words() -> Iterator[None]:
         raise
     except (AuthlibBaseError, JoseError) as error:
         logger.warning("A single sign-on was refused: %r", cause := str(error)[:300])
-        raise Forbidden(f"The provider's answer was refused: {cause}") from None
+        raise Forbidden(Why.provider_answer_refused(cause=cause)) from None
     except (httpx2.HTTPError, ValueError, RuntimeError) as error:  # the last two: not a provider's JSON
         logger.warning("The provider at SIGNOFF_OIDC_ISSUER failed: %r", error)
-        raise Unavailable("The provider at SIGNOFF_OIDC_ISSUER gave no usable answer.") from None
+        raise Unavailable(Why.provider_unusable()) from None

@@ -1,10 +1,10 @@
 """What becomes of a call when its conversation goes on without it."""
 
+from signoff.core.reasons import Why
 from signoff.core.request import Request
 from signoff.ledger.ledger import Ledger
 
-SUPERSEDED = "the user sent a new message first"
-_MIDWAY = "the user sent a new message while it was paused. What it did before the pause stays done"
+SUPERSEDED = Why.new_message()
 
 
 def supersede(ledger: Ledger, request: Request) -> Request:
@@ -13,7 +13,7 @@ def supersede(ledger: Ledger, request: Request) -> Request:
         return ledger.cancel(request.id, SUPERSEDED, ("pending",))
     if request.status != "approved" or request.review.votes or request.call.idempotent:
         return request
-    ended = ledger.cancel(request.id, _MIDWAY if request.execution.started else SUPERSEDED)
+    ended = ledger.cancel(request.id, Why.new_message_midway() if request.execution.started else SUPERSEDED)
     cancel_inside(ledger, ended, SUPERSEDED)
     return ended
 

@@ -29,6 +29,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from signoff.core.limits import check_limits, untext
 from signoff.core.masks import MASK
+from signoff.core.reasons import Why, of_pydantic
 from signoff.core.request import Args, same
 from signoff.errors import Invalid, SetupError
 
@@ -87,7 +88,7 @@ class Signature:
             unknown = (
                 () if "patternProperties" in self.schema else (key for key in sent if key not in properties)
             )
-            _refuse((key, f"unknown argument; the tool takes {known}") for key in unknown)
+            _refuse((key, Why.unknown_argument(names=known)) for key in unknown)
         _refuse(
             (key, 'the tool\'s schema forbids it with extra="forbid"; add it as a field')
             for key in self._unwelcome
@@ -111,9 +112,7 @@ class Signature:
                 parsed = model.model_validate(deepcopy(sent))  # a validator may change its input in place
             except ValidationError as error:
                 errors = error.errors()
-                _refuse(
-                    (".".join(map(str, e["loc"])), e["msg"].removeprefix("Value error, ")) for e in errors
-                )
+                _refuse((".".join(map(str, e["loc"])), of_pydantic(e)) for e in errors)
                 raise
             return parsed, self._fields(parsed, sent)
 
@@ -204,7 +203,7 @@ def _pinned(sent: Any, first: Any, second: Any) -> Any:
 def _refuse(problems: Iterable[tuple[str, str]]) -> None:
     if fields := {key[:100]: problem for key, problem in list(problems)[:20]}:
         causes = "; ".join(f"{key}: {problem}" if key else problem for key, problem in fields.items())
-        raise Invalid(f"Invalid arguments. {causes}", fields)
+        raise Invalid(Why.invalid_arguments(causes=causes), fields)
 
 
 def _is_injected(hint: Any) -> bool:

@@ -22,6 +22,7 @@ from signoff.core import secrets
 from signoff.core.execution import Outcome
 from signoff.core.limits import check_limits
 from signoff.core.opening import Sibling, Submission, Waiting
+from signoff.core.reasons import Why
 from signoff.core.request import OPEN, Args, Call, Origin, Reading, Request, same
 from signoff.core.tools import asked_by, reread
 from signoff.deployment import Signoff
@@ -40,10 +41,6 @@ RUNTIME = "signoff_runtime"  # an argument through which a gated tool asks ToolN
 _ONE_TASK_EACH = (
     "it needs approval, and shares its graph task with another call, so an answer could reach the wrong one. "
     'Give each call its own task with Send("tools", [call]), or use create_agent or build_graph'
-)
-_RESTAMPED = (
-    "its arguments were different each time that it reached the gate, so no approval could cover them. "
-    "Middleware that adds a value must add the same one on a resume"
 )
 
 
@@ -181,7 +178,7 @@ class Gate:
             if in_task := [ledger.find(other.id) for other in siblings if other.place == origin.place]:
                 if origin.call_id:
                     earlier_passes.extend(r.id for r in in_task if r and r.origin.call_id == origin.call_id)
-                return _RESTAMPED if earlier_passes else _ONE_TASK_EACH
+                return Why.unstable_arguments() if earlier_passes else _ONE_TASK_EACH
             beside = any(
                 other.status in OPEN and side_by_side(origin.place, other.place) for other in siblings
             )
@@ -204,7 +201,7 @@ class Gate:
 
         request = yield from signoff.executor.open(self._job, read, submit)
         for request_id in earlier_passes:
-            ledger.cancel(request_id, _RESTAMPED)
+            ledger.cancel(request_id, Why.unstable_arguments())
         return request
 
     def _restore(self, kept: str | None) -> None:

@@ -11,6 +11,7 @@ from langgraph.types import Command
 
 from signoff.core import outcomes, secrets
 from signoff.core.execution import Outcome
+from signoff.core.reasons import Why
 from signoff.core.request import Call, Request
 from signoff.errors import OutcomeUnknown, Unavailable
 
@@ -19,10 +20,6 @@ ATTACHED = 10  # times the limit on text: one screenshot can be a million charac
 _SERIALIZER = JsonPlusSerializer()
 _NOT_TEXT = ("type", "mime_type", "mimeType", "base64", "data")  # of a content block
 _HAND_OFF = "hand-off:"  # marks a stored output that was raised, not returned
-_PAUSED_INSIDE = (
-    "it paused by itself after it was approved, and resuming would run its first part twice. "
-    'Give it effect = "allow" in the policy, and gate the tools that it calls.'
-)
 
 
 def of_return(output: Any) -> Outcome:
@@ -42,7 +39,7 @@ def of_error(request: Request, error: BaseException, task: str) -> Outcome:
             # Nobody approved a call that the policy allows, so it may pause and start again as any tool does.
             return Outcome("release", paused=True)
         case GraphInterrupt():
-            return Outcome("fail", _PAUSED_INSIDE)
+            return Outcome("fail", Why.paused_after_approval())
         case Unavailable() if request.call.idempotent:
             return Outcome("release")
         case OutcomeUnknown():

@@ -15,7 +15,7 @@ from pydantic_core import to_jsonable_python
 from signoff import entry
 from signoff.core import masks, secrets
 from signoff.core.limits import check_limits, check_showable
-from signoff.core.request import Args, Call, Reading, digest, same
+from signoff.core.request import Args, Call, Reading, default_description, digest, same
 from signoff.deployment import Signoff
 from signoff.errors import Invalid, SetupError, Unavailable
 from signoff.langgraph.arguments import Signature
@@ -119,7 +119,7 @@ class ToolSpec:
 
     def _summary(self, masked: Args, args: Args) -> str:
         if not (summary := self.options.summary):
-            return f"Run {self.name}"
+            return default_description(self.name)
         with suppress(ValueError, TypeError):  # a mask is text, which `{pin:04d}` does not take
             return summary.format_map(masked)
         return summary.format_map(args)

@@ -9,7 +9,9 @@ from typing import Any
 from sqlalchemy import Connection, Row, insert, select, update
 from typing_extensions import TypedDict
 
+from signoff.core import reasons
 from signoff.core.change import Event
+from signoff.core.reasons import Reason
 from signoff.core.request import Args, system_clock
 from signoff.ledger import chain
 from signoff.ledger.chain import GENESIS, Entry, Verification
@@ -70,12 +72,18 @@ def append(
     time, rows = stamp(at or system_clock()), []
     for event in events:
         seq, salt = seq + 1, secrets.token_urlsafe(16)
-        data, kept = (json.dumps(one.data, default=str) for one in (event, without_contents(event)))
+        data, kept = (_to_json(one.data) for one in (event, without_contents(event)))
         values = (seq, time, request_id, event.name, event.actor)
         previous = chain.link(previous, *values, kept, chain.sha(salt, data))
         rows.append(Entry(*values, data, previous, kept, salt, None)._asdict())
     connection.execute(_INSERT, rows)
     return seq
+
+
+def _to_json(data: Args) -> str:
+    """A reason is written in English, which programs read, and its code goes under `codes`."""
+    codes = {key: reasons.to_json(value) for key, value in data.items() if isinstance(value, Reason)}
+    return json.dumps(data | {"codes": codes} if codes else data, default=str)
 
 
 def stamp(at: datetime) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, inspect, make_url
 
+from signoff.core.reasons import Why
 from signoff.errors import Invalid, SetupError, Unavailable
 from signoff.ledger.writers import Writers
 from signoff.settings import Settings
@@ -72,7 +73,7 @@ class Database:
             yield
         except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
-            raise Unavailable(f"The database is unavailable: {cause}") from None
+            raise Unavailable(Why.database_unavailable(cause=cause)) from None
         except (exc.DataError, UnicodeEncodeError):
             raise Invalid("A value holds a character or number that the database cannot store.") from None
 

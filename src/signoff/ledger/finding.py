@@ -18,7 +18,7 @@ from signoff.ledger.tables import audit, requests
 
 # Erased too, but not searched: their words are the product's own, and would match every request.
 _NOT_SEARCHED = {"args_schema", "answer_schema", "hints", "tool_id", "claim", "output", "details", "erased"}
-_NOT_SEARCHED_IN_EVENTS = {"verdict", "rule", "rules", "hints", "thread_id", "tool_call_id"}
+_NOT_SEARCHED_IN_EVENTS = {"verdict", "rule", "rules", "hints", "thread_id", "tool_call_id", "codes"}
 _OF_REQUESTS = {"signoff_requests", "signoff_texts", "signoff_grants", "signoff_run_settings", "signoff_pots"}
 _PAGE = 50
 
@@ -96,7 +96,7 @@ def by_text(db: Database, wanted: Text, output_of: Callable[[Request], Any]) -> 
         for after, request_id, body in rows:  # noqa: B007
             request = Request.model_validate_json(body)
             left = erasure.of_request(request, request.created_at)
-            contents = [*_dropped(json.loads(body), erasure.KEPT), output_of(request)]
+            contents = [*_dropped(request.model_dump(), erasure.KEPT), output_of(request)]
             rules = [verdict.rule for verdict in left.review.verdicts]
             contents += [
                 v.rule.removeprefix(rule) for v, rule in zip(request.review.verdicts, rules, strict=True)

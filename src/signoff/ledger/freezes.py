@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from sqlalchemy import Connection, delete, insert, select
 
 from signoff.core.change import Event
+from signoff.core.reasons import Why
 from signoff.core.request import Request, Value
 from signoff.ledger import audit, wakeups
 from signoff.ledger.tables import freezes, requests
@@ -22,8 +23,8 @@ class Freeze(Value):
     @property
     def sentence(self) -> str:
         if reason := self.reason.removesuffix("."):
-            return f"{self.by} has frozen {self.tool}: {reason}."
-        return f"{self.by} has frozen {self.tool}."
+            return Why.frozen_because(who=self.by, tool=self.tool, reason=reason)
+        return Why.frozen(who=self.by, tool=self.tool)
 
 
 def in_force(connection: Connection) -> list[Freeze]:

@@ -7,16 +7,15 @@ from typing import Protocol
 
 from sqlalchemy import ColumnElement, Connection, insert, select, update
 
-from signoff.core import erasure
+from signoff.core import erasure, reasons
 from signoff.core import grants as rules
 from signoff.core.change import Event
 from signoff.core.grants import Grant
+from signoff.core.reasons import Why
 from signoff.core.request import Person, Request, Verdict, digest
 from signoff.errors import NotFound
 from signoff.ledger import audit, store
 from signoff.ledger.tables import deciders, grants, requests
-
-_USED_UP = "its calls are used up"
 
 
 class Roster(Protocol):
@@ -47,14 +46,14 @@ class Grants:
 
     def use(self, connection: Connection, grant: Grant, at: datetime) -> None:
         """Take one of the grant's calls."""
-        used_up = _USED_UP if grant.used + 1 == grant.calls else None
+        used_up = Why.grant_used_up() if grant.used + 1 == grant.calls else None
         _save(connection, grant.but(used=grant.used + 1, ended=used_up), "system", at)
 
     def why_ended(self, connection: Connection, grant_id: str, at: datetime) -> str | None:
         """For a call that the grant has approved, and so is among those that used it up."""
         if (grant := _load(connection, grant_id)) is None:
             return None
-        grant = grant.but(ended=None) if grant.ended == _USED_UP else grant
+        grant = grant.but(ended=None) if reasons.find(grant.ended, Why.grant_used_up) else grant
         return grant.why_over(self._granter(connection, grant), self.rule_keys(), at)
 
     def live(self, connection: Connection, at: datetime) -> list[Grant]:
@@ -69,7 +68,7 @@ class Grants:
 
     def get(self, connection: Connection, grant_id: str, person: Person) -> Grant:
         if (grant := self.find(connection, grant_id)) is None or not grant.concerns(person):
-            raise NotFound("There is no such grant, or it is not yours to see.")
+            raise NotFound(Why.no_such_grant())
         return grant
 
     def covered(
@@ -84,8 +83,9 @@ class Grants:
 
     def revoke(self, connection: Connection, grant_id: str, person: Person, at: datetime) -> Grant:
         grant = self.get(connection, grant_id, person)
-        if grant.ended in (None, _USED_UP):  # its last calls may not have started yet
-            _save(connection, grant := grant.but(ended=f"{person.name} revoked it"), person.name, at)
+        # The last calls of a grant that is used up may not have started yet.
+        if not grant.ended or reasons.find(grant.ended, Why.grant_used_up):
+            _save(connection, grant := grant.but(ended=Why.grant_revoked(who=person.name)), person.name, at)
         return grant
 
     def end_all(self, connection: Connection, why: str, actor: str, at: datetime) -> int:
@@ -114,7 +114,7 @@ def erase(connection: Connection, request: Request, actor: str, at: datetime) ->
     for grant_id in rules.ids_given_with(request):
         if grant := _load(connection, grant_id):
             if not grant.ended:
-                _save(connection, grant := grant.but(ended="its request was erased"), actor, at)
+                _save(connection, grant := grant.but(ended=Why.grant_erased()), actor, at)
             body = erasure.of_grant(grant).model_dump_json()
             connection.execute(update(grants).where(grants.c.id == grant_id).values(body=body))
 

@@ -14,6 +14,7 @@ from typing import Any, get_args
 
 from sqlalchemy import func, select
 
+from signoff.core.reasons import Why
 from signoff.core.request import DECISIONS, Request, Status
 from signoff.errors import Invalid
 from signoff.ledger.database import Database
@@ -95,7 +96,7 @@ def report(db: Database, since: str = "", until: str = "") -> Report:
     """On the calls that were made on these days, both included, in UTC. Raises `Invalid`."""
     first, last = _date(since, "since"), _date(until, "until")
     if first and last and last < first:
-        raise Invalid.about("until", "must not be before since")
+        raise Invalid.about("until", Why.until_before_since())
     row = summaries.c
     within = [row.day >= (first - _EPOCH).days] if first else []
     within += [row.day <= (last - _EPOCH).days] if last else []
@@ -135,7 +136,7 @@ def _date(text: str, name: str) -> date | None:
     if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
         with suppress(ValueError):
             return date.fromisoformat(text)
-    raise Invalid.about(name, "must be a date such as 2030-01-31")
+    raise Invalid.about(name, Why.not_a_day())
 
 
 def _tool(name: str, kinds: Sequence[Any], waits: Sequence[float]) -> ToolRow:

@@ -19,6 +19,7 @@ from signoff.core.decisions import fold
 from signoff.core.execution import Claim, Outcome, Outdated
 from signoff.core.limits import check_showable
 from signoff.core.opening import MustAsk, Submission, Waiting
+from signoff.core.reasons import Why
 from signoff.core.request import (
     OPEN,
     Args,
@@ -42,7 +43,6 @@ from signoff.ledger.world import NEVER, Read, Rules, World
 
 _GRACE = 2.0  # seconds that the waker leaves a new request's own run to pause
 _REFUSALS = (Invalid, Conflict, Forbidden, NotFound)
-_NOT_YOURS = "There is no such request, or it is not yours to see."
 
 
 @dataclass(frozen=True)
@@ -195,7 +195,7 @@ class Ledger:
 
     def _edit(self, request: Request, changes: Args) -> Call | None:
         if (tool := self.tools.best_guess(request)) is None:
-            raise Invalid(f"The tool {request.call.name} is not loaded here, so an edit cannot be checked.")
+            raise Invalid(Why.tool_not_loaded(tool=request.call.name))
         if request.call.tool_id not in ("", tool.id):  # the edit would approve a tool that nobody has seen
             why = self.refresh(request, reread(tool, request)).review.objection or "Look again."
             raise StaleRevision(f"The tool {tool.name} has changed since this request was shown. {why}")
@@ -301,7 +301,7 @@ class Ledger:
         with self.db.write() as connection:
             world = self._world(connection, request_id, claim)
             if world.request is None:
-                raise NotFound(_NOT_YOURS)
+                raise NotFound(Why.no_such_request())
             yield (change := Change.of(world.request)), world
             self._save_changed(connection, change, world, wake_in)
         self._committed(change)
@@ -371,5 +371,5 @@ def _visible(request: Request | None, person: Person) -> Request:
     if person.lapsed:  # they would otherwise be told that there is no such request
         review.check_may_act(person)
     if request is None or not review.may_see(request, person):
-        raise NotFound(_NOT_YOURS)
+        raise NotFound(Why.no_such_request())
     return request

@@ -14,7 +14,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar, get_args
 
 from sqlalchemy import Connection, String, bindparam, or_, select, text
 
-from signoff.core import review
+from signoff.core import reasons, review
 from signoff.core.request import Args, Person, Request, Status
 from signoff.ledger.audit import AuditEvent, as_event, head
 from signoff.ledger.database import Database
@@ -338,4 +338,6 @@ def trail(db: Database, request_id: str) -> tuple[list[AuditEvent], bool]:
             own.where(refused).order_by(audit.c.seq.desc()).limit(_REFUSALS + 1)
         ).all()
     events = sorted(map(as_event, (*rows, *refusals[:_REFUSALS])), key=lambda event: event["seq"])
+    for data in (event["data"] for event in events):
+        data |= {key: reasons.from_json(stored) for key, stored in data.get("codes", {}).items()}
     return events, len(refusals) > _REFUSALS

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, delete, inspect, select, text
 
 from signoff.core import recheck
 from signoff.core.change import Change, Event, changed
+from signoff.core.reasons import Why
 from signoff.core.request import OPEN, Args, Request
 from signoff.errors import Unavailable
 from signoff.ledger import audit, freezes, replays, tables
@@ -69,7 +70,7 @@ def put_in_doubt(ledger: Ledger, actor: str, about: Args | None = None, *, freez
             if (new := recheck.after_a_restore(old, at)) is not old:
                 changes.append(change := Change.of(old))
                 told = changed(old, new)
-                told.data["why"] = recheck.MAY_HAVE_RUN
+                told.data["why"] = Why.restored()
                 change.step(new, *([told] if new.status == "pending" else []))
         statuses = [change.new.status for change in changes]
         report = {
@@ -77,9 +78,7 @@ def put_in_doubt(ledger: Ledger, actor: str, about: Args | None = None, *, freez
             "asked_again": statuses.count("pending"),
             "unknown": statuses.count("unknown"),
             # One may have been revoked or used up since.
-            "grants_ended": ledger.grants.end_all(
-                connection, "Signoff was restored from a backup", actor, at
-            ),
+            "grants_ended": ledger.grants.end_all(connection, Why.grant_restored(), actor, at),
             **(about or {}),
         }
         audit.append(connection, None, Event("restored", actor, report), at=at)

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection, text
 
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Request
 from signoff.errors import Invalid
 from signoff.ledger.database import Database
@@ -55,7 +56,7 @@ class Search:
                 raise Invalid.about(field, f"must be at most {MAX_LENGTH} characters, and hold no NUL")
         start, end = _moment("since", since, 0), _moment("until", until, 86400)
         if start is not None and end is not None and end < start:
-            raise Invalid.about("until", "must not be before since")
+            raise Invalid.about("until", Why.until_before_since())
         return cls(_fold(q), decided_by.strip(), start, end)
 
     @property
@@ -130,6 +131,4 @@ def _moment(field: str, given: str, into_day: float) -> float | None:
         at = datetime.fromisoformat(given)
         return at.replace(tzinfo=at.tzinfo or UTC).timestamp()
     except ValueError:
-        raise Invalid.about(
-            field, "must be a date or time, such as 2030-01-31 or 2030-01-31T09:00Z"
-        ) from None
+        raise Invalid.about(field, Why.not_a_moment()) from None

@@ -6,6 +6,8 @@ from typing import Literal
 
 from sqlalchemy import Connection, bindparam, insert, update
 
+from signoff.core import reasons
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Request
 from signoff.ledger.tables import summaries
 
@@ -23,7 +25,6 @@ Outcome = Literal[
     "pending",
 ]
 
-PAST_BUDGET = "The policy would allow this, but "  # how `Review.held` starts when a budget is the reason
 _INSERT = insert(summaries)
 _UPDATE = update(summaries).where(summaries.c.id == bindparam("key"))
 _PLACE = re.compile(r"^rule \d+ \((.*)\)$", re.DOTALL)
@@ -53,7 +54,7 @@ def _standing(request: Request) -> Args:
     return {
         "outcome": outcome,
         "trouble": request.status if request.status in ("failed", "unknown") else None,
-        "past_budget": (request.review.held or "").startswith(PAST_BUDGET),
+        "past_budget": bool(reasons.find(request.review.held, Why.held_by_budget)),
         "waited": max(0, (own[-1].at - request.created_at).total_seconds()) if decided else None,
         "votes": json.dumps([[vote.by, vote.type] for vote in own]),
     }

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StrictInt, model_validator
 
 from signoff.core import units
+from signoff.core.reasons import Why
 from signoff.core.request import Args, GrantLimits
 from signoff.policy.conditions import expression
 from signoff.policy.files import Tidy
@@ -30,8 +31,9 @@ class Budget(BaseModel):
 
     @property
     def words(self) -> str:
-        counted, each = f"of {self.sum}" if self.sum else "calls", f" for each {self.by}" if self.by else ""
-        return f"{self.max:f} {counted} in {units.span(self.per)}{each}"
+        limit = {"most": f"{self.max:f}", "span": units.span(self.per)}
+        budget = Why.budget_of_sum(**limit, total=self.sum) if self.sum else Why.budget_of_calls(**limit)
+        return Why.budget_for_each(budget=budget, by=self.by) if self.by else budget
 
     def measured(self, scope: Args, sent: Args) -> Args:
         """The pot and the amount of a call. There is no amount unless both can be worked out."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from signoff.core.request import Person
+from signoff.core.request import DEFAULT_RULE, Person
 from signoff.policy import syntax
 from signoff.policy.conditions import condition
 from signoff.policy.rules import Policy, Rule
@@ -105,7 +105,7 @@ def understaffed(policy: Policy, people: Sequence[Person]) -> list[str]:
     """The rules whose requests these people can never approve."""
     rules = {policy.label(position): rule for position, rule in enumerate(policy.rules)}
     problems = []
-    for label, rule in {**rules, "the default": Rule(tool="*", effect=policy.default)}.items():
+    for label, rule in {**rules, DEFAULT_RULE: Rule(tool="*", effect=policy.default)}.items():
         roles = (*rule.roles, *rule.escalate_to)
         # The operator is every request's requester.
         known = (p.as_last_known() for p in people if not p.audits)

@@ -22,9 +22,10 @@ from pydantic import (
     model_validator,
 )
 
+from signoff.core.reasons import Why
 from signoff.core.request import (
     DECISIONS,
-    FAILED_TO_EVALUATE,
+    DEFAULT_RULE,
     TELLING,
     Args,
     Charge,
@@ -191,7 +192,8 @@ class Policy(BaseModel):
                 matches = rule.when is None or condition(rule.when).holds(scope, sent)
             except Exception as error:
                 cause = f"{str(error)[:200]}…" if str(error)[200:] else error
-                return Verdict(rule=f"{self.label(position)} {FAILED_TO_EVALUATE} ({cause})", effect="deny")
+                failed = Why.rule_failed(rule=self.label(position), cause=f" ({cause})")
+                return Verdict(rule=failed, effect="deny")
             if matches:
                 measures = (text for budget in rule.budget for text in (budget.sum, budget.by) if text)
                 if any(expression(text).reads_facts for text in measures):
@@ -204,7 +206,7 @@ class Policy(BaseModel):
                     charges=tuple(self.charge(rule, b, **b.measured(scope, sent)) for b in rule.budget),
                     grant=rule.grant.limits if rule.grant else None,
                 )
-        return Verdict(rule="the default", effect=self.default, **defaults)
+        return Verdict(rule=DEFAULT_RULE, effect=self.default, **defaults)
 
     def charge(self, rule: Rule, budget: Budget, key: str, amount: Decimal | None) -> Charge:
         measure = rule.measure(budget)

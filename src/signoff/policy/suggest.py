@@ -15,7 +15,7 @@ from fractions import Fraction
 from itertools import accumulate
 
 from signoff.core import units
-from signoff.core.request import Args
+from signoff.core.request import DEFAULT_RULE, Args
 from signoff.errors import SetupError
 from signoff.policy import drafting, learning
 from signoff.policy.history import Overruled, Past, rerun
@@ -81,7 +81,7 @@ def suggest(policy: Policy, history: Iterable[Past], tolerance: float = TOLERANC
         found = [] if why else list(_learn(policy, tool, above, earlier))
         candidates += found
         if not found:
-            label = policy.label(above - 1) if above else "the default"
+            label = policy.label(above - 1) if above else DEFAULT_RULE
             advice.skipped.append(Skipped(tool, label, why or _no_pattern(earlier)))
     for one in candidates:
         draft = drafting.with_rules(policy, [(c.above, c.toml) for c in (*advice.suggestions, one)])

@@ -21,6 +21,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol, get_args
 
+from signoff.core.reasons import Why
 from signoff.core.request import Request, Status
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
@@ -140,13 +141,12 @@ class Waker:
 
     def _why_orphaned(self, request: Request, thread: ThreadView) -> str:
         if thread.gone:
-            lost = ", or the server's checkpointer lost it" if thread.status == "lost" else ""
-            return f"its thread was deleted{lost}"
+            return Why.thread_lost() if thread.status == "lost" else Why.thread_deleted()
         call_id = request.origin.call_id
         answer = next((m for m in reversed(thread.messages) if m.get("tool_call_id") == call_id), {})
         if call_id and answer.get("status") == "error" and self._signoff.tools.best_guess(request) is None:
-            return f"the tool {request.call.name} no longer exists"
-        return "its thread no longer waits for it"
+            return Why.tool_gone(tool=request.call.name)
+        return Why.thread_moved_on()
 
     def _back_off(self, wakeup: Wakeup) -> None:
         pause = min(0.25 * 2 ** min(wakeup.attempts, 7), 30)

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Person, Request, Verdict, digest
 from signoff.core.views import RequestView, view
 from signoff.deployment import Signoff
@@ -134,4 +135,4 @@ def _second_step(request: Request, rules: tuple[Verdict, ...]) -> str | None:
         return "It cannot be undone."
     if not all({"approve", "reject"} <= {*rule.decisions} for rule in rules):
         return "Its rule asks for more than a yes or a no."
-    return "It may have run already." if request.execution.in_doubt else None
+    return Why.may_have_run() if request.execution.in_doubt else None

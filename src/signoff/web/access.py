@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from starlette.requests import HTTPConnection
 from starlette.types import Message, Receive
 
+from signoff.core.reasons import Why
 from signoff.core.request import LOCAL
 from signoff.core.review import check_may_act
 from signoff.deployment import Signoff
@@ -60,7 +61,7 @@ async def check_request(signoff: Signoff, connection: HTTPConnection, receive: R
             raise Forbidden(f"A change made with the sign-in cookie needs the header {CSRF_HEADER}.")
         # Tabs share the cookie, so a sign-in in one changes who the others act as.
         if PERSON_HEADER in headers and (shown := unquote(headers[PERSON_HEADER])) != caller.person.name:
-            raise OtherPerson(f"This page is for {shown}, but {caller.person.name} has signed in since.")
+            raise OtherPerson(Why.other_person(shown=shown, who=caller.person.name))
         if method not in ("GET", "HEAD") and path not in _OWN_CREDENTIALS:
             check_may_act(caller.person)
     connection.scope[_CALLER] = caller
@@ -106,13 +107,11 @@ def _check_origin(signoff: Signoff, connection: HTTPConnection) -> None:
         client = connection.client.host if connection.client else ""
         forwarded = "forwarded" in headers or "x-forwarded-for" in headers
         if forwarded or not (_is_loopback(client) and _is_loopback(_hostname(headers.get("host", "")))):
-            raise Forbidden(
-                "With SIGNOFF_AUTH=local only this machine is served. Set it to tokens for a team."
-            )
+            raise Forbidden(Why.local_only())
     if "origin" in headers and not _origin_allowed(
         headers["origin"], headers.get("host", ""), signoff.settings
     ):
-        raise Forbidden("Pages from this origin are not served. Add it to SIGNOFF_ALLOWED_ORIGINS.")
+        raise Forbidden(Why.foreign_origin())
 
 
 def _hostname(host: str) -> str:
@@ -139,7 +138,7 @@ def _origin_allowed(origin: str, host: str, settings: Settings) -> bool:
 
 async def _read_body(connection: HTTPConnection, receive: Receive) -> Receive:
     """Read the body up to the limit, and hand it on."""
-    too_large = TooLarge("The request's body is larger than 2 MB.")
+    too_large = TooLarge(Why.body_too_large())
     if int(connection.headers.get("content-length", 0)) > MAX_BODY:
         raise too_large
     parts: list[Message] = []

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Request
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
 from signoff.core.grants import Grant
 from signoff.core.limits import check_showable
@@ -63,7 +63,7 @@ class Pot(BaseModel):
 
 class BudgetView(BaseModel):
     rule: str
-    budget: str
+    budget: SkipValidation[str]  # validation would make plain text of a `Reason`
     over: Effect
     pots: list[Pot]
 

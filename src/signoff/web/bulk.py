@@ -9,17 +9,17 @@ from typing import Annotated, Literal
 from fastapi import Query
 from fastapi import Request as Http
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictInt
 
 from signoff.core import likeness, review
 from signoff.core.limits import check_limits
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Decision, Person, Request, Status
 from signoff.deployment import Signoff
 from signoff.errors import Code, Conflict, Forbidden, Invalid, NotFound
 from signoff.ledger.ledger import Answer
-from signoff.web import cards, language, wording
+from signoff.web import cards
 from signoff.web.filters import Filter
-from signoff.web.language import N_
 from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
 
@@ -62,7 +62,7 @@ class _SameForAll(BaseModel):
         fresh = signoff.ledger.refresh(request)
         review.check_answerable(fresh, me, revision)  # first, so that the risk is that of what gets decided
         if cards.must_be_decided_alone(fresh):
-            raise Invalid(N_("This one must be decided on its own."))
+            raise Invalid(Why.decide_alone())
         return Answer(request.id, {"type": self.type, "message": self.message}, revision, fresh)
 
 
@@ -83,7 +83,7 @@ class Decided(BaseModel):
 class Left(BaseModel):
     id: str
     code: Code
-    detail: str
+    detail: SkipValidation[str]  # validation would make plain text of a `Reason`
 
 
 class Report(BaseModel):
@@ -142,7 +142,7 @@ def decide_batch(signoff: Deployment, me: Me, choice: Chosen, decision: BulkDeci
 
 
 @router.post("/inbox/several", include_in_schema=False)
-def decide_ticked(http: Http, signoff: Deployment, me: Me, decision: TickedDecision) -> Args:
+def decide_ticked(signoff: Deployment, me: Me, decision: TickedDecision) -> Args:
     """All or none. A refusal names the request that it is about."""
 
     def answers() -> Iterator[Answer]:
@@ -153,11 +153,8 @@ def decide_ticked(http: Http, signoff: Deployment, me: Me, decision: TickedDecis
                 trial = Decision(type=decision.type)  # the ledger's own refusal would not say which it meant
                 review.decide(answer.fresh or request, me, trial, signoff.clock(), "inbox")
             except (Conflict, Forbidden, Invalid) as error:
-                with language.of_browser(http):
-                    named = {"what": request.call.description[:100], "id": id[:8]}
-                    why = wording.plain(str(error))
-                    said = language.gettext("Nothing was decided. “{what}” ({id}): {why}", **named, why=why)
-                raise type(error)(said) from None
+                named = Why.one_of_several(what=request.call.description[:100], id=id[:8], why=error)
+                raise type(error)(named) from None
             yield answer
 
     checked = list(answers())

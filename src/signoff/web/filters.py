@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel, Field
 
+from signoff.core.reasons import Why
 from signoff.core.request import Person, Risk
 from signoff.deployment import Signoff
 from signoff.errors import Invalid
@@ -23,7 +24,7 @@ class SearchParams(BaseModel):
         people = signoff.people.everyone() if search.decided_by else None
         has_no_account = people is not None and search.decided_by not in (person.name for person in people)
         if has_no_account and not has_decided(signoff.db, search.decided_by):  # it may have been removed
-            raise Invalid.about("decided_by", "nobody has this name")
+            raise Invalid.about("decided_by", Why.unknown_decider())
         return search
 
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from urllib.parse import quote
 
 from signoff.core.limits import MAX_DEPTH
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Request, same
 from signoff.errors import Invalid
 from signoff.web.language import N_
@@ -137,7 +138,7 @@ class Field:
             return text
         with suppress(ValueError, StopIteration):
             return number(text) if self.kind == "number" else next(c for c in self.choices if text == dump(c))
-        reading.problems[self.key] = N_("Enter a number.") if self.kind == "number" else N_("This is needed.")
+        reading.problems[self.key] = Why.not_a_number() if self.kind == "number" else Why.required()
         return self.value
 
     def _read_items(self, reading: Reading, path: str) -> Any:
@@ -199,9 +200,9 @@ def read(request: Request, reading: Reading) -> Args:
     """The arguments that the typed text changes. The tool's own validation comes after."""
     call, args = request.call, _form(request.call).read(reading, "")
     for key in reading.typed:  # each field has taken its key out, so these belong to none
-        reading.problems[key] = N_("The tool takes nothing by this name.")
+        reading.problems[key] = Why.not_a_field()
     for name in call.args.keys() - args.keys():  # an edit can change an argument, but not take one away
-        reading.problems[reading.keys[name]] = N_("This is needed.")
+        reading.problems[reading.keys[name]] = Why.required()
     if reading.problems:
         raise Invalid(N_("Some values are not accepted."), reading.problems)
     changed = (name for name, value in args.items() if not same(value, call.args.get(name, ...)))

@@ -13,7 +13,7 @@ from signoff.core.request import Args, Decision, Person
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Invalid
 from signoff.ledger import listing
-from signoff.web import cards, forms
+from signoff.web import cards, forms, wording
 from signoff.web.filters import Filter
 from signoff.web.language import N_
 from signoff.web.rendering import render
@@ -46,7 +46,7 @@ def _queue(signoff: Signoff, me: Person, filters: Filters, shown: str = "", as_o
         place: Args = {"cursor": int(filters.cursor or 0), "since": as_of, "shown": shown.split(",")}
         found = filters.read(signoff, me, view, limit=PAGE, **place)
     except Invalid as error:  # the page stays, so that the filter can be put right
-        found, problem = listing.Queue([], None), str(error)
+        found, problem = listing.Queue([], None), wording.filter_problem(error)
     listed, people = {request.id for request in found.items}, signoff.people.everyone()
     others = cards.visible(signoff, (id for id in shown.split(",") if id not in listed), me)
     return {

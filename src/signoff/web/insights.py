@@ -13,6 +13,7 @@ from signoff.core.request import Person
 from signoff.errors import Forbidden, Invalid
 from signoff.ledger import insights
 from signoff.ledger.insights import Report
+from signoff.web import wording
 from signoff.web.language import N_, gettext
 from signoff.web.rendering import render
 from signoff.web.routing import Deployment, Me, new_router
@@ -58,7 +59,7 @@ def page(request: Request, signoff: Deployment, me: Me, since: str = "", until: 
     try:
         report = insights.report(signoff.db, since, until)
     except Invalid as error:
-        wrong = {"problems": error.fields, "problem": str(error)}
+        wrong = {"problems": error.fields, "problem": wording.filter_problem(error)}
         return render(request, "insights.html", error.status, **form, **wrong)
     plots = {"columns": _columns(report), "series": _SERIES, "stack": _stack, "span": _span}
     return render(request, "insights.html", **form, **plots, report=report, problems={})

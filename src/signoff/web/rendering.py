@@ -7,6 +7,9 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from starlette.requests import HTTPConnection
 
+from signoff.core import reasons
+from signoff.core.reasons import Why
+from signoff.core.request import DEFAULT_RULE
 from signoff.identity.names import is_signed_on
 from signoff.ledger import freezes
 from signoff.web import forms, language, states, text, wording
@@ -34,10 +37,15 @@ _environment = Environment(
     auto_reload=False,
 )
 _environment.globals.update(
-    _=language.gettext, ngettext=language.ngettext, difference=text.difference, states=states
+    _=language.gettext,
+    ngettext=language.ngettext,
+    difference=text.difference,
+    states=states,
 )
+_environment.globals.update(Why=Why, DEFAULT_RULE=DEFAULT_RULE)
 _environment.filters.update(shown=text.shown, as_text=text.as_text, plain=wording.plain, dump=forms.dump)
-_environment.filters.update(span=wording.span, budget=wording.budget, covers=wording.covers)
+_environment.filters.update(span=wording.span, covers=wording.covers)
+_environment.tests["reason"] = reasons.find
 _environment.tests["concealing"] = text.conceals
 _environment.tests["signed_on"] = is_signed_on
 

@@ -13,6 +13,7 @@ from starlette.requests import HTTPConnection
 from typing_extensions import TypedDict
 
 from signoff.core.limits import MAX_DEPTH
+from signoff.core.reasons import Why, of_pydantic
 from signoff.core.request import Person
 from signoff.deployment import Signoff
 from signoff.errors import Code, Invalid, SignoffError, Unauthenticated
@@ -50,7 +51,7 @@ def _on_a_page(error: SignoffError) -> str:
     if not isinstance(error, Invalid):
         return str(error)
     if error.fields:
-        return f"The value of {next(iter(error.fields))} in this address is not accepted."
+        return Why.bad_parameter(name=next(iter(error.fields)))
     return language.N_("There is no page at this address.")
 
 
@@ -69,7 +70,8 @@ class _Route(APIRoute):
             except RequestValidationError as error:
                 causes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
                 in_query = [e for e in error.errors() if e["loc"][1:] and e["loc"][0] == "query"]
-                fields = {e["loc"][1]: e["msg"] for e in reversed(in_query)}  # of a union, its first cause
+                # Reversed, so that of a union's causes the first one stays.
+                fields = {e["loc"][1]: of_pydantic(e) for e in reversed(in_query)}
                 return refusal(request, Invalid("; ".join(causes), fields))
             except HTTPException as error:  # a body that cannot be parsed
                 if isinstance(error.__cause__, RecursionError):

@@ -9,6 +9,7 @@ from fastapi import Form, Request, Response
 from fastapi.responses import JSONResponse, RedirectResponse
 
 from signoff.core import units
+from signoff.core.reasons import Why
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, NotFound, SignoffError, Unauthenticated
 from signoff.identity import names, sign_on
@@ -136,7 +137,7 @@ def finish_sign_on(
     nonce, verifier, back = attempt.groups()
     try:
         if error or not code:
-            raise Forbidden(f"The provider did not let you in: {error[:100] or 'no code'}.")
+            raise Forbidden(Why.provider_refused(cause=error[:100] or "no code"))
         who = sign_on.provider(settings).finish(code, nonce, verifier)
         roles, seconds = sign_on.roles_for(settings, who.groups), settings.oidc_max_age
         cookie = signoff.accounts.sign_on(who.issuer, who.subject, who.called, roles, seconds)

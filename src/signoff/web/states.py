@@ -37,7 +37,7 @@ def title(request: Request) -> str:
     call = request.call
     if request.erased:
         return _("{tool} (erased)", tool=call.name)
-    return _("Run {tool}", tool=call.name) if call.description == f"Run {call.name}" else call.description
+    return _("Run {tool}", tool=call.name) if call.summary is None else call.summary
 
 
 def sentence(request: Request) -> str:

@@ -16,6 +16,7 @@ from langchain_core.tools import ToolException
 from signoff import entry
 from signoff.core import secrets
 from signoff.core.execution import Outcome
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Request
 from signoff.core.review import expires_at
 from signoff.core.tools import reread
@@ -96,7 +97,7 @@ class Runner:
             return offer
         server_is_down = signoff.tools.late and signoff.tools.exact(request)  # a stand-in knows its calls
         if not (server_is_down and signoff.clock() < expires_at(request)):
-            signoff.ledger.cancel(request.id, f"the tool {name} is no longer offered over MCP")
+            signoff.ledger.cancel(request.id, Why.not_offered(tool=name))
         return None
 
     def start_and_run(self, job: Job, offer: Offer) -> Steps[None]:
@@ -124,7 +125,7 @@ class Runner:
                     content.without_secrets(ran.output, request.call), signoff.settings.max_result
                 )
             if (outcome := results.of_error(request, ran.error, "")).paused or outcome.output:
-                outcome = Outcome("fail", "it paused or handed over, which only a graph can follow")
+                outcome = Outcome("fail", Why.needs_a_graph())
             if outcome.step == "fail":
                 kind = type(ran.error).__name__
                 logger.warning("%s failed with %s (request %s).", request.call.name, kind, request.id)
