@@ -32,5 +32,5 @@ def test_the_speed_benchmark_times_real_mails():
 def test_racing_reviewers_and_kills_leave_nothing_unapproved_repeated_lost_or_stuck(witnessed):
     report = chaos.on_cluster(*witnessed, requests=60, kills=2)
     assert report.passed, str(report)
-    assert (report.decisions + report.unasked.total(), report.kills) == (60, 2)
+    assert (report.decisions + report.unasked.total() + report.denied, report.kills) == (60, 2)
     assert report.mails > 0

@@ -5,6 +5,7 @@ from tests.harness.chaos_record import (
     GRANTED,
     ORIGINAL,
     POT,
+    VOUCHERS,
     Attempt,
     Call,
     Mail,
@@ -20,7 +21,8 @@ def test_racing_reviewers_kills_stops_second_starts_and_hung_tools_break_no_prom
     report = on_dev_server(tmp_path / "server", settings, requests=60, kills=1, stops=1, second_starts=1)
 
     assert report.passed, report
-    assert report.decisions + report.unasked.total() == 60 and report.unasked.total() > 0
+    assert report.decisions + report.unasked.total() + report.denied == 60
+    assert report.unasked.total() > 0 and report.unasked["voucher"] + report.denied > 0
     assert len(report.ways) == 3
     assert report.mails > report.unknown_sent >= report.hung > 0
 
@@ -64,7 +66,10 @@ def test_the_benchmark_notices_a_call_that_passed_a_freeze_or_a_revoke(stops, fa
     assert faults_in_bounds(call, [request], [Mail(ORIGINAL, 5)], stops) == faults
 
 
-@pytest.mark.parametrize(("to", "most"), [("pot-1@example.com", POT), ("grant-1@example.com", GRANTED)])
+@pytest.mark.parametrize(
+    ("to", "most"),
+    [("pot-1@example.com", POT), ("grant-1@example.com", GRANTED), ("voucher-1@example.com", VOUCHERS)],
+)
 def test_the_benchmark_notices_one_call_too_many(to, most):
     granting = Call("first", "id", [Attempt("approve", ORIGINAL, 0, "accepted", grants=True)], to)
     unasked = [Call(str(n), to=to) for n in range(most + 1)]

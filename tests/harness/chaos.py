@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from tests.harness import Client, Server
+from tests.harness import ROOT, Client, Server
 from tests.harness.chaos_players import (
     PATIENCE,
     POLICY,
@@ -18,6 +18,7 @@ from tests.harness.chaos_players import (
     McpClient,
     Player,
     Script,
+    Vouchers,
     operate,
 )
 from tests.harness.chaos_record import (
@@ -32,8 +33,12 @@ from tests.harness.chaos_record import (
 )
 
 CALLS_EACH = 5
-SETTINGS = {"SIGNOFF_GATEWAY_WAIT": 2}  # so that MCP clients are told to come back
-MIX = (Conversation, Script, Conversation, McpClient, Conversation)
+SETTINGS = {
+    "SIGNOFF_GATEWAY_WAIT": 2,  # so that MCP clients are told to come back
+    "SIGNOFF_TOOLS": "tests.harness.chaos_tools",
+    "PYTHONPATH": ROOT,
+}
+MIX = (Conversation, Script, Conversation, McpClient, Vouchers)
 
 
 def run(
@@ -107,6 +112,7 @@ def _tally(
             if ran_unasked(call, requests, sent):
                 unasked.append(call)
                 report.unasked[call.to.partition("-")[0]] += 1
+            report.denied += any(request["status"] == "denied" for request in requests)
             report.ways[talk.way] += 1
             unknown = any(request["status"] == "unknown" for request in requests)
             report.decisions += sum(not d["grant"] for request in requests for d in request["decisions"])

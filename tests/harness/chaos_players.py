@@ -18,7 +18,18 @@ import httpx
 from signoff import OutcomeUnknown
 from signoff import client as callers
 from tests.harness import Client, edit
-from tests.harness.chaos_record import ASKED, GRANTED, OPEN, ORIGINAL, POT, Attempt, Call, Json, Stops
+from tests.harness.chaos_record import (
+    ASKED,
+    GRANTED,
+    OPEN,
+    ORIGINAL,
+    POT,
+    VOUCHERS,
+    Attempt,
+    Call,
+    Json,
+    Stops,
+)
 
 T = TypeVar("T")
 
@@ -26,6 +37,16 @@ PATIENCE = 240  # seconds that a player may take before it counts as stuck
 SHARING = 8  # players in a row that write to the same pot's, and the same grant's, address
 # Only a thread's owner can resume it, so under tokens the requester races as a reviewer too.
 POLICY = f"""
+[[rule]]
+tool = "send_voucher"
+when = "facts.sent < {VOUCHERS}"
+effect = "allow"
+self_approval = true
+
+[[rule]]
+tool = "send_voucher"
+effect = "deny"
+
 [[rule]]
 tool = "send_*"
 when = "args.to.startsWith('pot-')"
@@ -122,6 +143,8 @@ class Player:
             if call.attempts and client.request(call.request_id)["status"] != "pending":
                 return True
             kinds = random.sample(["approve", "reject", "edit"], random.choice([2, 3]))
+            if call.is_voucher:  # so that the rule alone accounts for every voucher that was sent
+                kinds = ["reject"] * len(kinds)
             with ThreadPoolExecutor(len(kinds)) as racers:
                 sent = [racers.submit(self._send, call, interrupt_id, k, random.random()) for k in kinds]
             return any(racer.result() for racer in sent)
@@ -177,7 +200,8 @@ class Conversation(Player):
             return None
         if found := shown():
             return found
-        lines = (f"send_email to={c.to} subject={c.subject} body={ORIGINAL}" for c in self.calls)
+        tools = {call.subject: "send_voucher" if call.is_voucher else self.tool for call in self.calls}
+        lines = (f"{tools[c.subject]} to={c.to} subject={c.subject} body={ORIGINAL}" for c in self.calls)
         message = {"id": self.name, "role": "user", "content": "\n".join(lines)}
         run = {"assistant_id": "agent", "input": {"messages": [message]}, "stream_mode": "updates"}
         with client.http.stream("POST", f"/threads/{self.name}/runs/stream", json=run) as reply:
@@ -193,6 +217,15 @@ class Conversation(Player):
             return False
         kinds = [message["type"] for message in client.messages(self.name)]
         return kinds == ["human", "ai", *["tool"] * len(self.calls), "ai"]
+
+
+class Vouchers(Conversation):
+    """Sends more vouchers to one address, in one reply, than the rule on their facts allows."""
+
+    def __init__(self, deployment: Deployment, seed: int, number: int, size: int, bounded: bool) -> None:
+        super().__init__(deployment, seed, number, size, bounded)
+        for call in self.calls[1:]:
+            call.to = f"voucher-{number // SHARING}@example.com"
 
 
 class Caller(Player):

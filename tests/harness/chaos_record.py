@@ -17,8 +17,9 @@ Json = dict[str, Any]
 ORIGINAL = "original"
 OPEN = ("pending", "approved", "running")
 FAULTS = ("unapproved", "repeated", "lost", "stuck", "overspent", "frozen")
-ASKED = "a@example.com"  # a mail to any other address falls under a budget or a grant
+ASKED = "a@example.com"  # a mail to any other address falls under a budget, a grant or a rule on facts
 POT, GRANTED = 3, 2  # the calls that one budget's pot, and one grant, let through
+VOUCHERS = 2  # that the rule on facts allows for one address
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Witness:
     def __init__(self, hang_every: int = 0) -> None:
         self.hang_every, self.hung = hang_every, 0
         self.mails: dict[str, list[Mail]] = defaultdict(list)  # by subject
+        self._received: Counter[str] = Counter()  # by address
         self.port = port = free_port()
         self.settings = {"SIGNOFF_SMTP_URL": f"smtp://127.0.0.1:{port}"}
         self._server = Controller(self, hostname="127.0.0.1", port=port, ready_timeout=60)
@@ -43,10 +45,14 @@ class Witness:
     async def handle_DATA(self, server: Any, session: Any, envelope: Any) -> str:
         message = message_from_bytes(envelope.content, policy=policy.default)
         self.mails[str(message["Subject"])].append(Mail(message.get_content().strip(), time.monotonic()))
+        self._received.update(envelope.rcpt_tos)
         if self.hang_every and len(self.mails) % self.hang_every == 0:
             self.hung += 1
             await asyncio.Event().wait()
         return "250 OK"
+
+    async def handle_VRFY(self, server: Any, session: Any, envelope: Any, address: str) -> str:
+        return f"250 {self._received[address]}"
 
     def __enter__(self) -> Self:
         self._server.start()
@@ -74,6 +80,10 @@ class Call:
     attempts: list[Attempt] = field(default_factory=list)
     to: str = ASKED
     made_at: float = 0  # no later than it was first sent
+
+    @property
+    def is_voucher(self) -> bool:
+        return self.to.startswith("voucher-")
 
     @property
     def winners(self) -> list[Attempt]:
@@ -109,16 +119,19 @@ def faults_in_bounds(call: Call, requests: list[Json], mails: list[Mail], stops:
 
 
 def overspent(calls: list[Call], unasked: list[Call]) -> list[str]:
-    """The addresses to which more went unasked than their pot, or the grants given for them, let through."""
+    """The addresses to which more went unasked than their pot, their grants or their facts let through."""
     given = Counter(call.to for call in calls if any(winner.grants for winner in call.winners))
     spent = Counter(call.to for call in unasked)
-    return [to for to, n in spent.items() if n > (POT if to.startswith("pot-") else GRANTED * given[to])]
+    fixed = {"pot": POT, "voucher": VOUCHERS}
+    return [to for to, n in spent.items() if n > fixed.get(to.partition("-")[0], GRANTED * given[to])]
 
 
 def faults_of(call: Call, requests: list[Json], mails: list[Mail]) -> set[str]:
     """Judge one call by its reviewers' replies and its mails. `requests` is what the ledger holds for it."""
     accepted = [attempt for attempt in call.attempts if attempt.reply == "accepted"]
     found = {"repeated"} if max(len(mails), len(accepted), len(requests)) > 1 else set()
+    if call.is_voucher and [request["status"] for request in requests] == ["denied"]:
+        return found | ({"unapproved"} if mails else set())
     if call.to != ASKED and ran_unasked(call, requests, mails):  # `overspent` judges whether it might
         unsent = not mails and requests[0]["status"] != "unknown"
         found |= {"lost"} if accepted or unsent else set()
@@ -153,7 +166,8 @@ class Report:
     stops: int = 0  # by SIGTERM; `kills` counts the others
     second_starts: int = 0
     ways: Counter[str] = field(default_factory=Counter)  # requests, by how they came in
-    unasked: Counter[str] = field(default_factory=Counter)  # "pot" and "grant"
+    unasked: Counter[str] = field(default_factory=Counter)  # "pot", "grant" and "voucher"
+    denied: int = 0  # vouchers past the rule on facts
     freezes: int = 0
     revoked: int = 0
     unknown: int = 0
@@ -173,6 +187,7 @@ class Report:
             ", ".join(f"{count} by {way}" for way, count in self.ways.items()),
             f"{self.unasked['pot']} ran under a budget and {self.unasked['grant']} under a grant, "
             f"with {self.freezes} freezes and {self.revoked} grants revoked",
+            f"{self.unasked['voucher']} ran under a rule on facts, which denied {self.denied}",
             ", ".join(f"{len(subjects)} {fault}" for fault, subjects in self.faults.items()),
             f"{self.unknown} ended unknown, of which {self.unknown_sent} had reached the mail server",
             f"{self.decisions / self.seconds:.1f} decisions a second, downtime included",
