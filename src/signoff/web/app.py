@@ -38,8 +38,8 @@ _ROUTERS = (
     health.router,
     chat.router,
     chat_page.router,
+    signin.router,  # before the inbox too, for /inbox/token
     inbox.router,
-    signin.router,
 )
 
 
