@@ -1,11 +1,12 @@
-"""python -m benchmarks [cycle] [served] [storage] [inbox] [budget] [insights] [gateway] [memory]"""
+"""python -m benchmarks [PART ...]"""
 
 import argparse
 
-from benchmarks import budget, cycle, gateway, inbox, insights, served, storage
+from benchmarks import budget, cycle, gateway, inbox, insights, production, served, storage
 
 PARTS = {
     "cycle": cycle.main,
+    "production": production.main,
     "served": served.main,
     "storage": storage.main,
     "inbox": inbox.main,

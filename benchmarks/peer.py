@@ -1,5 +1,6 @@
 """The two agents under comparison, with the same scripted model and the same tool."""
 
+import time
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -18,6 +19,19 @@ def pay(to: str, amount: int) -> str:
     """Pay someone."""
     paid.append(to)
     return f"Paid {amount} to {to}."
+
+
+@tool("pay")
+def pay_slowly(to: str, amount: int) -> str:
+    """Pay someone."""
+    time.sleep(0.3)
+    return pay.func(to, amount)
+
+
+def previewed(tool: Any) -> Any:
+    return agent.gated(
+        tool, preview=lambda args: {"paid": paid.count(args["to"])}, subject=lambda args: args["to"]
+    )
 
 
 class Payer(BaseChatModel):
@@ -43,8 +57,8 @@ class Payer(BaseChatModel):
         return self._generate(messages)
 
 
-def ours(checkpointer: Any = None) -> Any:
-    return agent.build_graph(Payer(), [pay], checkpointer)
+def ours(checkpointer: Any = None, tool: Any = pay, signoff: Any = None) -> Any:
+    return agent.build_graph(Payer(), [tool], checkpointer, signoff=signoff)
 
 
 def stock(checkpointer: Any = None) -> Any:

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.system
     ("part", "figures"),
     [
         ("cycle", 10),
+        ("production", 2),
         ("served", 6),
         ("inbox", 15),
         ("budget", 1),
