@@ -14,7 +14,7 @@ from signoff.settings import Settings
 from tests.harness import APPROVE, REJECT, Server
 from tests.inprocess import Chat
 from tests.own_tools.pages import blocks
-from tests.test_notices import hook, send_all, waiting  # noqa: F401
+from tests.test_notices import hook, send_all, send_due, waiting  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it
 
@@ -68,7 +68,8 @@ def test_a_new_route_serves_open_requests_and_asks_for_no_more_approvals(told, p
 def test_a_burst_is_one_message_also_when_it_is_retried(database, told, monkeypatch):
     monkeypatch.setenv("SIGNOFF_NOTIFY_GATHER", "300")
     first, *others = [waiting() for _ in range(13)]
-    assert not any(map(first.signoff.notices.send_next, first.signoff.notices.targets))
+    send_due(first)
+    assert told.hook.taken == []
     others[0].resume(REJECT)
     told.hook.down.add("/all")
     assert told(first) == []

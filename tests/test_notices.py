@@ -11,6 +11,7 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import text
 
+from signoff.ledger import outbox
 from tests.harness import REJECT
 from tests.inprocess import Chat, payments
 from tests.scripted import call
@@ -46,11 +47,17 @@ def waiting():
     return chat
 
 
+def send_due(chat):
+    signoff = chat.signoff
+    outbox.subscribe(signoff.db, signoff.notices.targets)
+    for target in signoff.notices.targets:
+        while outbox.deliver(signoff.db, target, signoff.clock):
+            pass
+
+
 def send_all(chat):
     chat.advance(minutes=6)  # past any back-off
-    for target in chat.signoff.notices.targets:
-        while chat.signoff.notices.send_next(target):
-            pass
+    send_due(chat)
 
 
 @pytest.mark.parametrize("between", [",", ", ", " , ", ";", " ", "\n"])
@@ -81,3 +88,16 @@ def test_a_notice_for_a_request_that_has_moved_on_is_dropped(database, hook, mon
     send_all(decided)
     [request] = undecided.ledger.of_conversation(undecided.config["configurable"]["thread_id"])
     assert [notice["message"].rpartition("/")[2] for _, notice in hook.taken] == [request.id]
+
+
+def test_a_notice_that_was_refused_lets_the_next_one_go_first(hook, monkeypatch):
+    monkeypatch.setenv("SIGNOFF_NOTIFY_URLS", hook.url)
+    monkeypatch.setenv("SIGNOFF_NOTIFY_GATHER", "0")
+    first, second = waiting(), waiting()
+    hook.down.add("/")
+    send_all(first)
+    hook.down.clear()
+    send_all(first)
+    threads = [chat.config["configurable"]["thread_id"] for chat in (second, first)]
+    ids = [first.ledger.of_conversation(thread)[0].id for thread in threads]
+    assert [notice["message"].rpartition("/")[2] for _, notice in hook.taken] == ids

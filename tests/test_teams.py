@@ -309,7 +309,7 @@ def test_notices_wait_for_a_receiver_that_is_down_unless_out_of_date_and_carry_n
     until(lambda: team.ann.request(request_id)["escalated"])
     team.server.advance(3 * 3600)
     assert "expired" in team.ann.answer(thread)
-    until(lambda: "took no notice" in team.server.log.read_text())
+    until(lambda: "took no message" in team.server.log.read_text())
 
     def ours():
         return [

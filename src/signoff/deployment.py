@@ -25,7 +25,6 @@ from signoff.ledger.wakeups import Wakeups
 from signoff.ledger.world import Read, Rules
 from signoff.notify.notices import Notices
 from signoff.notify.routes import check_routes, names_for
-from signoff.notify.webhooks import Webhooks
 from signoff.policy.rules import Policy, load_policy, parse_policy
 from signoff.settings import Settings, load_settings
 
@@ -77,7 +76,6 @@ class Signoff:
         self.accounts = Accounts(self.db, clock)
         self.people = People(self.accounts, settings.auth)
         self.notices = Notices(self.db, settings, clock, self.route)
-        self.webhooks = Webhooks(self.db, settings, clock)
         self.wakeups = Wakeups(self.db, clock)
         lease = timedelta(seconds=settings.lease)
         self.grants = Grants(self.people, lambda: self.policy.keys)

@@ -9,6 +9,8 @@ import httpx
 from signoff import Signoff
 from signoff.core.request import LOCAL
 from signoff.gateway.calls import NewCall, open_call
+from signoff.ledger import outbox
+from signoff.notify.webhooks import receivers
 from tests.callers.steps import act, pending
 from tests.harness import APPROVE, clean_env, edit, free_port, until, warm
 from tests.harness.receiver import SECRET, Receiver
@@ -40,7 +42,7 @@ def test_the_body_opens_a_request(team):
     assert act(team.bot, request, "claim").json()["args"] == CALL["args"]
 
 
-async def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch, policy):
+def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch, policy):
     policy("")
     port = free_port()
     url, process = (
@@ -58,10 +60,11 @@ async def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monke
         with Receiver() as other:
             monkeypatch.setenv("SIGNOFF_WEBHOOK_URLS", f"{url} {other.url}")
             monkeypatch.setenv("SIGNOFF_WEBHOOK_SECRET", SECRET)
-            (signoff := Signoff()).webhooks.enrol()
+            signoff = Signoff()
+            outbox.subscribe(signoff.db, found := receivers(signoff.settings))
             request = open_call(signoff, LOCAL, NewCall(**CALL))
-            for receiver in signoff.webhooks.receivers:
-                assert await signoff.webhooks.send_due(receiver)
+            for receiver in found:
+                assert outbox.deliver(signoff.db, receiver, signoff.clock)
     finally:
         process.kill()
         printed = process.communicate()[0]

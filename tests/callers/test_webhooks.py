@@ -7,6 +7,8 @@ from contextlib import closing
 import pytest
 
 from signoff import Signoff, SignoffError
+from signoff.ledger import outbox
+from signoff.notify.webhooks import receivers
 from tests.callers.steps import act, submit
 from tests.harness import APPROVE, ROOT, Server, edit, free_port, until
 from tests.harness.receiver import SECRET, Receiver
@@ -62,11 +64,11 @@ def test_every_event_arrives_through_a_kill_and_past_dead_receivers_and_quotes_n
             assert 'signoff_webhook_backlog{receiver="4"} 0.0' in metrics
             for name in ("backlog", "lag_seconds", "failures"):
                 assert float(metrics.partition(f'{name}{{receiver="2"}} ')[2].split()[0]) > 0
-            stored = str(server.query("SELECT * FROM signoff_webhooks"))
+            stored = str(server.query("SELECT * FROM signoff_outbox"))
             assert "hunter2" not in doctor.stdout + metrics + stored + server.log.read_text()
 
             failing.status = 200
-            server.query("UPDATE signoff_webhooks SET due_at = 0")  # in place of waiting out its pause
+            server.query("UPDATE signoff_outbox SET due_at = 0")  # in place of waiting out its pause
             until(lambda: has_all(failing))
 
 
@@ -83,11 +85,11 @@ def test_a_bad_setting_is_named_without_being_quoted(monkeypatch, urls, secret, 
     monkeypatch.setenv("SIGNOFF_WEBHOOK_URLS", urls)
     monkeypatch.setenv("SIGNOFF_WEBHOOK_SECRET", secret)
     with pytest.raises(SignoffError, match=named) as refusal:
-        Signoff().webhooks.check()
+        receivers(Signoff().settings)
     assert "hunter2" not in str(refusal.value)
 
 
-async def test_a_new_receiver_of_a_released_ledger_gets_none_of_its_old_requests(tmp_path, monkeypatch):
+def test_a_new_receiver_of_a_released_ledger_gets_none_of_its_old_requests(tmp_path, monkeypatch):
     (tmp_path / ".signoff").mkdir()
     with closing(sqlite3.connect(tmp_path / ".signoff/signoff.db")) as stored:
         stored.executescript((ROOT / "tests/stored/0001/signoff.sql").read_text())
@@ -95,8 +97,8 @@ async def test_a_new_receiver_of_a_released_ledger_gets_none_of_its_old_requests
         monkeypatch.setenv("SIGNOFF_WEBHOOK_URLS", receiver.url)
         monkeypatch.setenv("SIGNOFF_WEBHOOK_SECRET", SECRET)
         signoff = Signoff()
-        signoff.webhooks.enrol()
+        outbox.subscribe(signoff.db, found := receivers(signoff.settings))
         signoff.accounts.add("ann", ["reviewer"])
-        assert await signoff.webhooks.send_due(*signoff.webhooks.receivers)
+        assert outbox.deliver(signoff.db, *found, signoff.clock)
     assert [event["request_id"] for event in receiver.events] == [None] * len(receiver.events)
     assert receiver.events[-1]["data"] == {"name": "ann", "roles": ["reviewer"]}

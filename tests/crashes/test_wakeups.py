@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 from sqlalchemy import Engine, event
@@ -106,7 +107,7 @@ def test_an_interrupt_that_goes_on_showing_an_approved_request_is_woken_with_bac
 
     served.wait(20)
 
-    pauses = [(b - a).total_seconds() for a, b in zip(served.woken, served.woken[1:], strict=False)]
+    pauses = [(b - a).total_seconds() for a, b in pairwise(served.woken)]
     assert pauses == pytest.approx([0.25, 0.5, 1, 2, 4, 8], abs=0.11)
 
 

@@ -49,8 +49,8 @@ def test_text_from_a_caller_is_shown_whole_and_becomes_no_mention_or_link(slack,
 
 def test_the_ledger_keeps_no_arguments_for_slack(slack, team):
     slack.click(team.server, slack.shows(team.ask("ship", {"to": "planted"})), "U0NOBODY")
-    for table in ("messages", "clicks", "channels"):
-        rows = team.server.query(f"SELECT * FROM signoff_slack_{table}")
+    for table in ("slack_messages", "slack_clicks", "outbox"):
+        rows = team.server.query(f"SELECT * FROM signoff_{table}")
         assert rows and "planted" not in str(rows)
 
 
@@ -123,7 +123,9 @@ def test_in_an_outage_clicks_and_the_inbox_decide_and_slack_catches_up(slack, te
         assert slack.click(team.server, message, member) == 200
     assert team.rob.decide(elsewhere, REJECT).json()["status"] == "rejected"
     assert act(team.bot, {"id": clicked}, "claim").json()["status"] == "running"
-    until(lambda: team.server.query("SELECT 1 FROM signoff_slack_channels WHERE failures > 0"))
+    until(
+        lambda: team.server.query("SELECT 1 FROM signoff_outbox WHERE failures > 0")[1:]
+    )  # a channel, and replies
     found = doctor_says(team.server)
     assert [level for level, detail in found if "HTTP 503" in detail] == ["problem", "problem"]
     slack.recover()

@@ -168,16 +168,17 @@ class _Checks:
             yield "ok", f"{count(len(notices.targets), 'valid URL')}; nothing was sent"
 
     def _webhooks(self) -> Results:
-        from signoff.notify.webhooks import Webhooks
+        from signoff.ledger.outbox import backlog
+        from signoff.notify.webhooks import receivers
 
         if not self._settings.webhook_urls.get_secret_value():
             yield "ok", "none (SIGNOFF_WEBHOOK_URLS)"
         elif self._db is None:
             yield "skipped", "needs the database"
         else:
-            (webhooks := Webhooks(self._db, self._settings, system_clock)).check()
-            for one in webhooks.standings():
-                behind = f"entry {one.number} is {count(one.backlog, 'event')} behind"
+            for receiver in receivers(self._settings):
+                one = backlog(self._db, receiver.key, system_clock())
+                behind = f"entry {receiver.number} is {count(one.events, 'event')} behind"
                 if one.problem:
                     yield "problem", f"{behind}, after {count(one.failures, 'failure')}: {one.problem}"
                 else:

@@ -150,10 +150,11 @@ def _check_setup(project: Project) -> None:
 
 def _check_notifiers(signoff: "Signoff", project: Project) -> None:
     from signoff.notify.routes import check_routes
+    from signoff.notify.webhooks import receivers
     from signoff.slack.setup import check_slack
 
     signoff.notices.check()
-    signoff.webhooks.check()
+    receivers(signoff.settings)
     check_slack(signoff.settings, project.login)
     check_routes(signoff.policy, signoff.settings)
 

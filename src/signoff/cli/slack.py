@@ -50,6 +50,8 @@ def list_links(as_json: AsJson = False) -> None:
 
 def examine(project: Project, db: "Database | None") -> Results:
     """The problems that the servers have recorded. Slack is not called."""
+    from signoff.core.request import system_clock
+    from signoff.ledger.outbox import backlog
     from signoff.slack import api, links, setup
 
     def level(problem: str) -> Level:
@@ -61,15 +63,14 @@ def examine(project: Project, db: "Database | None") -> Results:
     if db is None:
         yield "skipped", "needs the database"
         return
-    places, head, unsent = setup.deliveries(db)
     for channel in setup.channels_of(project.settings):
-        place = places.get(channel)  # none until a server has started with it
-        behind = f"{channel} is {count(head - place.delivered if place else 0, 'event')} behind"
-        if place and place.problem:
-            yield level(place.problem), f"{behind}, after {count(place.failures, 'failure')}: {place.problem}"
+        one = backlog(db, setup.channel_key(channel), system_clock())
+        behind = f"{channel} is {count(one.events, 'event')} behind"
+        if one.problem:
+            yield level(one.problem), f"{behind}, after {count(one.failures, 'failure')}: {one.problem}"
         else:
             yield "ok", f"{behind}; nothing was sent"
-    for problem in sorted(filter(None, unsent)):
+    if problem := backlog(db, setup.REPLIES_KEY, system_clock()).problem:
         yield level(problem), f"replies to clicks are waiting: {problem}"
     if project.login == "project":
         yield "warning", "The project has a login of its own, so messages only link to the inbox."

@@ -37,13 +37,10 @@ deletions = _table("deletions", "thread_id", "owner", at=Double)
 notices = _table(
     "notices", "target", "title", "body", "attempts", "request_id", "status", seq=BigInteger, due_at=Double
 )
-webhooks = _table("webhooks", "receiver", "failures", "problem", delivered=BigInteger, due_at=Double)
+outbox = _table("outbox", "destination", "failures", "problem", delivered=BigInteger, due_at=Double)
 slack_links = _table("slack_links", "workspace", "member", "account")
-slack_channels = _table(
-    "slack_channels", "channel", "failures", "problem", delivered=BigInteger, due_at=Double
-)
 slack_messages = _table("slack_messages", "channel", "request_id", "ts", "shown", open=Boolean)
-slack_clicks = _table("slack_clicks", "id", "channel", "member", "reply", "problem", at=Double, due_at=Double)
+slack_clicks = _table("slack_clicks", "id", "channel", "member", "reply", at=Double, due_at=Double)
 audit = _table(
     "audit", "at", "request_id", "event", "actor", "data", "hash", "kept", "salt", "digest", seq=BigInteger
 )

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Router = Callable[[Connection, Request], set[str]]  # the names to which a request is routed
 
 _NAME = r"([\w.-]+)\s*=\s*"
-# After a comma, only a scheme tells a name from a key of the URL before it.
+# After a comma, `name=` starts a new entry only if a scheme follows. Otherwise it is part of the URL's query.
 _NAMED = re.compile(rf"(?:^[,;]?|(?<=\s)[,;]?|[,;](?=[\w.-]+\s*=\s*\w+://)){_NAME}")
 _CHANNEL = re.compile(rf"(?:{_NAME})?([CG][A-Z0-9]{{2,30}})")
 

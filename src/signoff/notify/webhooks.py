@@ -1,143 +1,79 @@
-"""Webhooks. The audit trail is their outbox: each receiver has a place on it, which moves on delivery."""
+"""Webhooks: each receiver follows the audit trail, and gets every event signed and without its contents."""
 
 import asyncio
 import json
 import logging
 import re
-import time
+from collections.abc import Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from datetime import datetime
-from functools import cached_property
-from ssl import SSLContext
-from typing import Any
+from functools import cache
 
 import httpx
-from sqlalchemy import Row, insert, select, update
 from standardwebhooks import Webhook
 
-from signoff.core.request import Clock, digest, system_clock
+from signoff.core.request import Args, digest, system_clock
 from signoff.errors import SetupError
-from signoff.ledger import audit, tables
 from signoff.ledger.audit import AuditEvent
-from signoff.ledger.database import Database
-from signoff.ledger.tables import webhooks
-from signoff.notify.payloads import payload
+from signoff.ledger.outbox import Destination, Failure, Lease
 from signoff.settings import Settings
 
-logger = logging.getLogger(__name__)
-
 TIMEOUT = 10  # seconds for one delivery, however slowly the receiver answers
-_BATCH = 100
-_LONGEST_PAUSE = 60
 _SECRET = re.compile(r"(whsec_)?([A-Za-z0-9+/]{4}){8,}([A-Za-z0-9+/]{2}(==)?|[A-Za-z0-9+/]{3}=?)?")
 _sending = ContextVar("signoff_sending_webhook", default=False)
+_certificates = cache(httpx.create_ssl_context)  # slow to load
+
+# The only fields of each event that are sent. Reasons, messages and a rule's error can all quote arguments.
+_TOLD = {
+    "opened": ("name", "via"),
+    "decided": ("type", "revision", "via", "confirming", "grant"),
+    "changed": ("revision", "dropped"),
+    "escalated": ("roles",),
+    "running": ("revision", "approvers", "attempt"),
+    "refused": ("via",),
+    "withdrawn": ("via",),
+    "settled": ("outcome",),
+    "reported": ("outcome",),
+    "granted": ("grant",),
+    "grant_ended": ("grant",),
+    "erased": ("reason",),
+    "frozen": ("tool",),
+    "unfrozen": ("tools",),
+    "policy": ("version",),
+    "restored": ("open",),
+    "account_added": ("name", "roles"),
+    "account_removed": ("name",),
+    "slack_linked": ("name",),
+    "slack_unlinked": ("name",),
+    "token_rotated": ("name",),
+    "roles_changed": ("name", "roles", "before"),
+    "delegated": ("from", "to", "roles", "until"),
+    "delegation_ended": ("from", "to"),
+}
 
 
-@dataclass(frozen=True)
-class Receiver:
-    """Any part of its URL may be a secret, so people know it by its number and the ledger by a digest."""
+class Receiver(Destination):
+    """Any part of its URL may be a secret, so people know it by its number in the setting."""
 
-    number: int
-    url: str = field(repr=False)
+    def __init__(self, settings: Settings, number: int, url: str) -> None:
+        self._settings, self.number, self._url = settings, number, url
+        self.key, self.label = f"webhook:{digest(url)}", f"SIGNOFF_WEBHOOK_URLS: entry {number}"
+        self.lease_seconds = settings.lease
 
-    @property
-    def key(self) -> str:
-        return digest(self.url)
-
-
-@dataclass(frozen=True)
-class Standing:
-    number: int
-    backlog: int = 0  # events that it has not taken
-    lag: float = 0  # the age of the oldest, in seconds
-    failures: int = 0  # in a row
-    problem: str | None = None
-
-
-class Webhooks:
-    def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
-        self._db, self._settings, self._clock = db, settings, clock
-        # A comma separates only before another URL, since a query may hold one.
-        urls = re.split(r"[\s,]*\s[\s,]*|,(?=https?://)", settings.webhook_urls.get_secret_value().strip(","))
-        self.receivers = [Receiver(n, url) for n, url in enumerate(dict.fromkeys(filter(None, urls)), 1)]
-
-    def check(self) -> None:
-        for receiver in self.receivers:
-            if not is_address(receiver.url):
-                raise SetupError(f"SIGNOFF_WEBHOOK_URLS: entry {receiver.number} is not an http(s) URL.")
-        if self.receivers and not _SECRET.fullmatch(self._settings.webhook_secret.get_secret_value()):
-            raise SetupError(
-                "SIGNOFF_WEBHOOK_SECRET must be whsec_ and at least 24 random bytes in base64. "
-                "Make one with: echo whsec_$(openssl rand -base64 32)"
-            )
-
-    def enrol(self) -> None:
-        """A new receiver starts after the last event of any request, so that history does not flood it."""
-        self.check()
+    def send(self, batch: Sequence[AuditEvent], lease: Lease) -> None:
+        # Only httpx's async client can be given one time limit for a whole exchange.
+        http = httpx.AsyncClient(verify=_certificates(), timeout=None)
         logging.getLogger("httpx").addFilter(_is_not_about_a_receiver)  # it logs each URL whole
-        last = select(tables.audit.c.seq).where(tables.audit.c.request_id.is_not(None))
-        with self._db.write() as connection:
-            known = set(connection.scalars(select(webhooks.c.receiver)))
-            for key in {receiver.key for receiver in self.receivers} - known:
-                start = connection.scalar(last.order_by(tables.audit.c.seq.desc()).limit(1)) or 0
-                connection.execute(insert(webhooks).values(receiver=key, delivered=start))
+        with asyncio.Runner() as runner:
+            try:
+                for event in batch:
+                    runner.run(self._post(http, event))
+                    lease.advance(event)
+            finally:
+                runner.run(http.aclose())
 
-    async def send_due(self, receiver: Receiver) -> bool:
-        """Send its next events in order, up to the first failure. Returns whether it took them all."""
-        if (taken := await asyncio.to_thread(self._take, receiver)) is None:
-            return False
-        (place, events), problem = taken, None
-        delivered, until = place.delivered, time.monotonic() + self._settings.lease / 2
+    async def _post(self, http: httpx.AsyncClient, event: AuditEvent) -> None:
         _sending.set(True)
-        async with await asyncio.to_thread(self._client) as http:
-            for event in events:
-                if problem := await self._send(http, receiver, event):
-                    break
-                delivered = event["seq"]
-                if time.monotonic() > until:
-                    break
-        failures = 0 if not problem else 1 if delivered > place.delivered else place.failures + 1
-        if problem:
-            logger.warning("Entry %d of SIGNOFF_WEBHOOK_URLS took no event: %s.", receiver.number, problem)
-        await asyncio.to_thread(self._note, receiver, delivered, failures, problem)
-        return not problem
-
-    def _take(self, receiver: Receiver) -> tuple[Row[Any], list[AuditEvent]] | None:
-        """For one lease, the receiver is this process's. If the process dies, another sends these again."""
-        now, this = self._clock().timestamp(), webhooks.c.receiver == receiver.key
-        with self._db.read() as connection:
-            if (place := connection.execute(select(webhooks).where(this)).one()).due_at > now:
-                return None
-            following = select(tables.audit).where(tables.audit.c.seq > place.delivered)
-            with connection.execute(following.order_by(tables.audit.c.seq).limit(_BATCH)) as rows:
-                events = [audit.as_event(row) for row in rows]
-        if not events:
-            return None
-        unmoved = webhooks.c.due_at == place.due_at, webhooks.c.delivered == place.delivered
-        take = update(webhooks).where(this, *unmoved).values(due_at=now + self._settings.lease)
-        with self._db.write() as connection:
-            return (place, events) if connection.execute(take).rowcount else None
-
-    def _note(self, receiver: Receiver, delivered: int, failures: int, problem: str | None) -> None:
-        due_at = self._clock().timestamp() + min(2 ** min(failures - 1, 10), _LONGEST_PAUSE) if problem else 0
-        # A sender that outlasted its lease must not take the place back.
-        its = update(webhooks).where(webhooks.c.receiver == receiver.key, webhooks.c.delivered <= delivered)
-        with self._db.write() as connection:
-            connection.execute(
-                its.values(delivered=delivered, due_at=due_at, failures=failures, problem=problem)
-            )
-
-    def _client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(verify=self._certificates, timeout=None)
-
-    @cached_property
-    def _certificates(self) -> SSLContext:
-        return httpx.create_ssl_context()
-
-    async def _send(self, http: httpx.AsyncClient, receiver: Receiver, event: AuditEvent) -> str | None:
-        """What went wrong, in words that quote neither the URL nor the reply."""
-        told, now = payload(event, self._settings.public_url), system_clock()
+        told, now = _payload(event, self._settings.public_url), system_clock()
         signer, body = Webhook(self._settings.webhook_secret.get_secret_value()), json.dumps(told)
         headers = {
             "content-type": "application/json",
@@ -148,32 +84,50 @@ class Webhooks:
         try:
             async with (
                 asyncio.timeout(TIMEOUT),
-                http.stream("POST", receiver.url, content=body, headers=headers) as reply,
+                http.stream("POST", self._url, content=body, headers=headers) as reply,
             ):
                 if int(reply.headers.get("content-length", 10**6)) < 10**5:
-                    async for _ in reply.aiter_raw():  # read to its end, the connection serves the next
+                    async for _ in reply.aiter_raw():  # once it is read, the connection can be used again
                         pass
-                return None if reply.is_success else f"it answered with HTTP {reply.status_code}"
         except TimeoutError:
-            return f"it did not answer within {TIMEOUT} s"
+            raise Failure(f"it did not answer within {TIMEOUT} s") from None
         except (httpx.HTTPError, OSError, ValueError) as error:
-            return f"it cannot be reached ({type(error).__name__})"
+            raise Failure(f"it cannot be reached ({type(error).__name__})") from None
+        if not reply.is_success:
+            raise Failure(f"it answered with HTTP {reply.status_code}")
 
-    def standings(self) -> list[Standing]:
-        found = []
-        with self._db.read() as connection:
-            places = {place.receiver: place for place in connection.execute(select(webhooks))}
-            for receiver in self.receivers:
-                if (place := places.get(receiver.key)) is None:  # no server has started with it yet
-                    found.append(Standing(receiver.number))
-                    continue
-                at = connection.scalar(
-                    select(tables.audit.c.at).where(tables.audit.c.seq == place.delivered + 1)
-                )
-                lag = max(0.0, (self._clock() - datetime.fromisoformat(at)).total_seconds()) if at else 0
-                backlog = audit.head(connection)[0] - place.delivered
-                found.append(Standing(receiver.number, backlog, lag, place.failures, place.problem))
-        return found
+
+def receivers(settings: Settings) -> list[Receiver]:
+    """Raises `SetupError`."""
+    # A comma separates only before another URL, since a query may hold one.
+    urls = re.split(r"[\s,]*\s[\s,]*|,(?=https?://)", settings.webhook_urls.get_secret_value().strip(","))
+    found = []
+    for number, url in enumerate(dict.fromkeys(filter(None, urls)), start=1):
+        if not is_address(url):
+            raise SetupError(f"SIGNOFF_WEBHOOK_URLS: entry {number} is not an http(s) URL.")
+        found.append(Receiver(settings, number, url))
+    if found and not _SECRET.fullmatch(settings.webhook_secret.get_secret_value()):
+        raise SetupError(
+            "SIGNOFF_WEBHOOK_SECRET must be whsec_ and at least 24 random bytes in base64. "
+            "Make one with: echo whsec_$(openssl rand -base64 32)"
+        )
+    return found
+
+
+def _payload(event: AuditEvent, public_url: str) -> Args:
+    """Without the event's hash, against which a receiver could try guesses of the arguments."""
+    name, request_id, data = event["event"], event["request_id"], event["data"]
+    return {
+        "id": f"evt_{digest(event['seq'], event['at'], request_id, name)}",
+        "type": f"signoff.{name}",
+        "timestamp": event["at"],
+        "seq": event["seq"],
+        "event": name,
+        "actor": event["actor"],
+        "request_id": request_id,
+        "url": request_id and f"{public_url.rstrip('/')}/inbox/{request_id}",
+        "data": {key: data[key] for key in _TOLD.get(name, ()) if key in data},
+    }
 
 
 def is_address(text: str) -> bool:

@@ -25,8 +25,9 @@ from signoff.gateway.app import install
 from signoff.gateway.mcp.offers import Tools
 from signoff.identity import sign_on
 from signoff.langgraph.tool import gated
-from signoff.ledger import restores, server_lock
+from signoff.ledger import outbox, restores, server_lock
 from signoff.ledger.erasure import Retention
+from signoff.notify.webhooks import receivers
 from signoff.server.guard import Guard
 from signoff.slack import channels
 from signoff.threads import in_thread
@@ -85,8 +86,12 @@ class Host:
         sign_on.check(signoff.settings, signoff.people.login)
         signoff.db.open()
         signoff.notices.check()
-        signoff.webhooks.enrol()
-        channels.enrol(signoff)
+        self._destinations = [
+            *signoff.notices.targets,
+            *receivers(signoff.settings),
+            *channels.destinations(signoff),
+        ]
+        outbox.subscribe(signoff.db, self._destinations)
         if problem := restores.problem(signoff.db):
             logger.error(problem)
             restores.put_in_doubt(signoff.ledger, "system")
@@ -113,12 +118,8 @@ class Host:
         yield partial(asyncio.to_thread, signoff.follow_policy), 0.5
         if seconds := signoff.settings.retention:
             yield partial(asyncio.to_thread, Retention(signoff.db, seconds, signoff.clock).step), 2
-        for target in signoff.notices.targets:
-            yield partial(asyncio.to_thread, signoff.notices.send_next, target), 0.5
-        for receiver in signoff.webhooks.receivers:
-            yield partial(signoff.webhooks.send_due, receiver), 0.25
-        for send in channels.senders(signoff):
-            yield partial(in_thread, send), 0.25
+        for destination in self._destinations:
+            yield partial(in_thread, outbox.deliver, signoff.db, destination, signoff.clock), 0.25
 
     async def _repeat(self, job: Job) -> None:
         step, pause = job

@@ -26,6 +26,7 @@ from signoff.core.request import Request, Status
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
 from signoff.langgraph import one_by_one
+from signoff.ledger.outbox import back_off
 from signoff.ledger.wakeups import LEASE_SECONDS, Wakeup
 from signoff.server.reconcile import LedgerView, Plan, ThreadView, plan
 
@@ -149,8 +150,8 @@ class Waker:
         return Why.thread_moved_on()
 
     def _back_off(self, wakeup: Wakeup) -> None:
-        pause = min(0.25 * 2 ** min(wakeup.attempts, 7), 30)
-        self._look_again(replace(wakeup, attempts=wakeup.attempts + 1), pause)
+        attempts = wakeup.attempts + 1
+        self._look_again(replace(wakeup, attempts=attempts), back_off(attempts, first=0.25, longest=30))
 
     def _look_again(self, wakeup: Wakeup, pause: float) -> None:
         at = self._wakeups.now() + pause

@@ -5,6 +5,7 @@ import re
 from http.client import HTTPException
 from typing import TYPE_CHECKING, Any
 
+from signoff.ledger.outbox import Failure
 from signoff.settings import Settings
 
 if TYPE_CHECKING:
@@ -16,12 +17,10 @@ silent = logging.getLogger("signoff.slack.libraries")
 silent.disabled = True  # they log whole messages and payloads
 
 
-class Failure(Exception):
-    """Its text quotes nothing but Slack's `code`. `wait` is the pause that Slack asked for, in seconds."""
-
-    def __init__(self, problem: str, code: str = "", wait: int = 0) -> None:
-        super().__init__(problem)
-        self.code, self.wait = code, wait
+class Refused(Failure):
+    def __init__(self, method: str, code: str) -> None:
+        super().__init__(f"it answered {method} with {code}")
+        self.code = code
 
 
 def client(settings: Settings) -> "WebClient":
@@ -31,12 +30,13 @@ def client(settings: Settings) -> "WebClient":
         token=settings.slack_bot_token.get_secret_value() if settings.slack_bot_token else None,
         base_url=settings.slack_api_url,
         timeout=max(1, int(settings.lease * 2 / 3)),  # a call ends before another process takes over
-        retry_handlers=[],  # retries go through the ledger, where they outlive the process
+        retry_handlers=[],  # the outbox retries, and that outlives the process
         logger=silent,
     )
 
 
 def call(settings: Settings, method: str, **body: Any) -> Any:
+    """Raises `Failure`, whose text quotes nothing of the reply but Slack's error code."""
     from slack_sdk.errors import SlackApiError
 
     try:
@@ -49,6 +49,6 @@ def call(settings: Settings, method: str, **body: Any) -> Any:
         code = str(reply.get("error"))
         if not re.fullmatch(r"[a-z_]{1,60}", code):
             code = f"HTTP {reply.status_code}"
-        raise Failure(f"it answered {method} with {code}", code) from None
+        raise Refused(method, code) from None
     except (OSError, HTTPException, ValueError) as error:
         raise Failure(f"it cannot be reached ({type(error).__name__})") from None

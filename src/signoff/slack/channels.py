@@ -4,162 +4,118 @@ An event only says which request to look at. Its message is drawn from the reque
 update can be repeated, and a backlog costs one update a request.
 """
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from sqlalchemy import Executable, Row, delete, insert, select, update
+from sqlalchemy import Connection
 
 from signoff.core.request import OPEN, digest
 from signoff.deployment import Signoff
-from signoff.ledger import audit, tables
-from signoff.ledger.tables import slack_channels, slack_messages
-from signoff.slack import api, replies
-from signoff.slack.messages import TOO_LONG, Message, message
-from signoff.slack.setup import channels_of, check_slack
+from signoff.ledger import messages
+from signoff.ledger.audit import AuditEvent
+from signoff.ledger.outbox import Destination, Failure, Lease
+from signoff.slack import api
+from signoff.slack.messages import TOO_LONG, Message, line, message, rich
+from signoff.slack.setup import REPLIES_KEY, channel_key, channels_of, check_slack
 
-logger = logging.getLogger(__name__)
-
-_BATCH = 200
-_LONGEST_PAUSE = 60
 _NEEDS_SOMEONE = ("pending", "unknown")
 _NOT_TAKEN = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long")
 _GONE = ("message_not_found", "cant_update_message", "edit_window_closed")
 
 
-def enrol(signoff: Signoff) -> None:
-    """A new channel starts at the end of the trail, so that history does not flood it."""
+def destinations(signoff: Signoff) -> list[Destination]:
+    """Raises `SetupError`."""
     if not check_slack(signoff.settings, signoff.people.login):
-        return
-    with signoff.db.write() as connection:
-        known, start = set(connection.scalars(select(slack_channels.c.channel))), audit.head(connection)[0]
-        for channel in {*channels_of(signoff.settings)} - known:
-            connection.execute(insert(slack_channels).values(channel=channel, delivered=start))
+        return []
+    return [*(_Channel(signoff, channel) for channel in channels_of(signoff.settings)), _Replies(signoff)]
 
 
-def senders(signoff: Signoff) -> Iterator[Callable[[], bool]]:
-    """Each returns whether it has more to do at once."""
-    if channels := channels_of(signoff.settings):
-        yield from (_Channel(signoff, channel).catch_up for channel in channels)
-        yield partial(replies.send_next, signoff)
-
-
-class _TakenOver(Exception):
-    """Another process has the channel."""
-
-
-class _Channel:
+class _Channel(Destination):
     def __init__(self, signoff: Signoff, channel: str) -> None:
         self._signoff, self._id = signoff, channel
-        self._due_at = 0.0  # as last read or written. While it stands, no other process has been here.
+        self.key, self.label = channel_key(channel), f"The Slack channel {channel}"
+        self.lease_seconds = signoff.settings.lease
 
-    def catch_up(self) -> bool:
-        events = tables.audit.c
-        with self._signoff.db.read() as connection:
-            place = connection.execute(
-                select(slack_channels).where(slack_channels.c.channel == self._id)
-            ).one()
-            if place.due_at > self._now():
-                return False
-            following = select(events.seq, events.request_id, events.event).where(
-                events.seq > place.delivered
-            )
-            batch = connection.execute(following.order_by(events.seq).limit(_BATCH)).all()
-        if not batch:
-            return False
-        self._due_at = place.due_at
-        try:
-            self._hold()
-            self._follow(place, batch)
-        except _TakenOver:
-            return False
-        return len(batch) == _BATCH
-
-    def _follow(self, place: Row[Any], batch: Any) -> None:
+    def send(self, batch: Sequence[AuditEvent], lease: Lease) -> None:
         self._signoff.follow_policy()  # after reading the trail, so that it is no older than these events
-        delivered, seen = place.delivered, set()
-        try:
-            for event in batch:
-                for request_id in self._open() if event.event == "policy" else [event.request_id]:
-                    if request_id and request_id not in seen:
-                        self._draw(request_id)
-                        seen.add(request_id)
-                delivered = event.seq
-        except api.Failure as failure:
-            logger.warning("Slack took no message for the channel %s: %s.", self._id, failure)
-            failures = 1 if delivered > place.delivered else place.failures + 1
-            due_at = self._now() + (failure.wait or min(2 ** min(failures - 1, 10), _LONGEST_PAUSE))
-            self._write(due_at, delivered=delivered, failures=failures, problem=str(failure))
-        else:
-            self._write(0, delivered=delivered, failures=0, problem=None)
+        drawn = set()
+        for event in batch:
+            everything = event["event"] == "policy"
+            ids = messages.open_in_slack(self._signoff.db, self._id) if everything else [event["request_id"]]
+            for request_id in filter(None, ids):
+                if request_id not in drawn:
+                    self._draw(request_id, lease)
+                    drawn.add(request_id)
+            lease.advance(event)
 
-    def _open(self) -> list[str]:
-        its = select(slack_messages.c.request_id).where(slack_messages.c.channel == self._id)
-        with self._signoff.db.read() as connection:
-            return list(connection.scalars(its.where(slack_messages.c.open)))
-
-    def _draw(self, request_id: str) -> None:
-        this = (slack_messages.c.channel == self._id) & (slack_messages.c.request_id == request_id)
-        with self._signoff.db.read() as connection:
-            posted = connection.execute(select(slack_messages).where(this)).first()
+    def _draw(self, request_id: str, lease: Lease) -> None:
+        posted = messages.slack_message(self._signoff.db, self._id, request_id)
         request = self._signoff.ledger.find(request_id)
         if request is None or not (posted or request.status in _NEEDS_SOMEONE):
             return
         drawn = message(self._signoff, request, self._id)
-        shown, note = digest(drawn.whole()), update(slack_messages).where(this)
+        shown = digest(drawn.whole())
         if posted.shown == shown if posted else not drawn.routed:
             return
-        ts = posted.ts if posted else self._post(drawn)
-        self._hold(note.values(shown=None))  # from here on, Slack may have the old one or the new
+        ts = posted.ts if posted else self._post(drawn, lease)
+        with lease.transaction() as connection:  # from here on, Slack may have the old text or the new
+            messages.update_slack_message(connection, self._id, request_id, shown=None)
         try:
-            self._update(ts, drawn)
-        except api.Failure as failure:
-            if failure.code not in _GONE:
+            self._update(ts, drawn, lease)
+        except api.Refused as refusal:
+            if refusal.code not in _GONE:
                 raise
-            self._hold(delete(slack_messages).where(this))
+            with lease.transaction() as connection:
+                messages.forget_slack_message(connection, self._id, request_id)
             if posted:
-                self._draw(request_id)  # anew, if it still needs someone
+                self._draw(request_id, lease)  # anew, if it still needs someone
         else:
-            self._hold(note.values(shown=shown, open=request.status in (*OPEN, "unknown")))
+            may_change = request.status in (*OPEN, "unknown")
+            with lease.transaction() as connection:
+                messages.update_slack_message(connection, self._id, request_id, shown=shown, open=may_change)
 
-    def _post(self, drawn: Message) -> str:
-        """Slack cannot be asked to post only once. So the call and its buttons follow in an update."""
-        self._hold()
-        ts: str = self._call("chat.postMessage", **drawn.opening(), unfurl_links=False, unfurl_media=False)[
-            "ts"
-        ]
-        row = {"channel": self._id, "request_id": drawn.request["id"], "ts": ts, "open": True}
-        self._hold(insert(slack_messages).values(row))
-        return ts
+    def _post(self, drawn: Message, lease: Lease) -> str:
+        """A crash can make a post go out twice, so it holds neither the call nor buttons. An update does."""
+        lease.renew()
+        posted = self._call("chat.postMessage", **drawn.opening(), unfurl_links=False, unfurl_media=False)
+        with lease.transaction() as connection:
+            messages.add_slack_message(connection, self._id, drawn.request["id"], posted["ts"])
+        return str(posted["ts"])
 
-    def _update(self, ts: str, drawn: Message) -> None:
+    def _update(self, ts: str, drawn: Message, lease: Lease) -> None:
         try:
             self._call("chat.update", ts=ts, **drawn.whole())
-        except api.Failure as failure:
-            if failure.code not in _NOT_TAKEN:
+        except api.Refused as refusal:
+            if refusal.code not in _NOT_TAKEN:
                 raise
-            self._hold()  # Slack has limits that it does not state, and one call must not block the rest
+            lease.renew()  # Slack has limits that it does not state, and one call must not block the rest
             self._call("chat.update", ts=ts, **replace(drawn, parts=[], obstacle=TOO_LONG).whole())
 
     def _call(self, method: str, **body: Any) -> Any:
         return api.call(self._signoff.settings, method, channel=self._id, **body)
 
-    def _hold(self, *statements: Executable) -> None:
-        """For one lease, the channel is this process's. If the process dies, another goes on."""
-        self._write(self._now() + self._signoff.settings.lease, *statements)
 
-    def _write(self, due_at: float, *statements: Executable, **values: Any) -> None:
-        ours = slack_channels.c.channel == self._id, slack_channels.c.due_at == self._due_at
-        with self._signoff.db.write() as connection:
-            if not connection.execute(
-                update(slack_channels).where(*ours).values(due_at=due_at, **values)
-            ).rowcount:
-                raise _TakenOver
-            for statement in statements:
-                connection.execute(statement)
-        self._due_at = due_at
+class _Replies(Destination):
+    """Tells a person, and nobody else in the channel, why their click decided nothing."""
 
-    def _now(self) -> float:
-        return self._signoff.clock().timestamp()
+    key, label = REPLIES_KEY, "A person who clicked in Slack"
+
+    def __init__(self, signoff: Signoff) -> None:
+        self._signoff, self.lease_seconds = signoff, signoff.settings.lease
+
+    def waiting(self, connection: Connection, after: int, now: float) -> Sequence[Any]:
+        return messages.next_click(connection, now)
+
+    def send(self, batch: Sequence[Any], lease: Lease) -> None:
+        [click], signoff, now = batch, self._signoff, self._signoff.clock().timestamp()
+        if click.expired:
+            return messages.forget_expired_clicks(signoff.db, now)
+        told = {"text": "About your click", "blocks": [rich(line(click.reply))]}
+        try:
+            api.call(signoff.settings, "chat.postEphemeral", channel=click.channel, user=click.member, **told)
+        except Failure as failure:
+            # Slack may refuse only this person's reply, so it steps back, and the others go on soon.
+            messages.set_reply(signoff.db, click.id, click.reply, now + 10, was=click.reply)
+            raise Failure(str(failure), wait=failure.wait or 1) from None
+        return messages.set_reply(signoff.db, click.id, None, was=click.reply)

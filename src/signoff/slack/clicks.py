@@ -7,19 +7,19 @@ from dataclasses import astuple, dataclass
 
 from slack_bolt import Ack, App, BoltContext, BoltResponse
 from slack_bolt.authorization import AuthorizeResult
-from sqlalchemy import select
 
 from signoff.core import review
 from signoff.core.request import Args, Person, Request, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision
+from signoff.ledger import messages
 from signoff.ledger.ledger import Answer
-from signoff.ledger.tables import slack_messages
-from signoff.slack import api, links, replies
+from signoff.slack import api, links
 from signoff.slack.messages import message
 
 logger = logging.getLogger(__name__)
 
+_FRESH = 300  # seconds for which a click counts, as its signature does
 _CUT_OFF = "Your click is held up, and may not count. Look at the request in the inbox."
 _AGAIN = "That click came late, or for a second time, and decided nothing. Click again if you still need to."
 
@@ -77,19 +77,19 @@ def bolt_app(signoff: Signoff, signing_secret: str) -> App:
 
 
 def handle(signoff: Signoff, click: Click, *, retried: bool) -> None:
-    key, whom = digest(astuple(click)), (click.channel, click.member)
-    # Noted first: a click that was refused must not count when it is replayed after a link or a new role.
-    new = replies.note(signoff, key, *whom, _CUT_OFF, delay=signoff.settings.lease)
-    if not new:
-        replies.note(signoff, digest(key), *whom, _AGAIN)
-    elif retried or not abs(time.time() - click.at) <= replies.FRESH:
-        replies.answer(signoff, key, _AGAIN)
+    db, key, now = signoff.db, digest(astuple(click)), signoff.clock().timestamp()
+    # Store the click first, so that one which is refused does not count when it is replayed after a link or
+    # a new role. Its first reply is sent only if this process dies before it has another.
+    if not messages.add_click(db, key, click.channel, click.member, _CUT_OFF, now, signoff.settings.lease):
+        messages.add_click(db, digest(key), click.channel, click.member, _AGAIN, now, 0)
+    elif retried or not abs(time.time() - click.at) <= _FRESH:
+        messages.set_reply(db, key, _AGAIN)
     else:
         try:
             _decide(signoff, click)
-            replies.answer(signoff, key, None)
+            messages.set_reply(db, key, None)
         except (Conflict, Forbidden, Invalid, NotFound) as error:
-            replies.answer(signoff, key, f"Nothing was decided. {error}")
+            messages.set_reply(db, key, f"Nothing was decided. {error}")
 
 
 def _decide(signoff: Signoff, click: Click) -> None:
@@ -117,12 +117,8 @@ def _person(signoff: Signoff, click: Click) -> Person:
 
 def _request(signoff: Signoff, click: Click, person: Person) -> Request:
     """As it is now, if that is what the message showed and Slack may still decide it."""
-    posted = select(slack_messages.c.ts).where(
-        slack_messages.c.channel == click.channel, slack_messages.c.request_id == click.request_id
-    )
-    with signoff.db.read() as connection:
-        ours = connection.scalar(posted) == click.ts
-    if not ours or (request := signoff.ledger.find(click.request_id)) is None:
+    posted = messages.slack_message(signoff.db, click.channel, click.request_id)
+    if not posted or posted.ts != click.ts or (request := signoff.ledger.find(click.request_id)) is None:
         raise NotFound("This is not the message that Signoff keeps for the request. Use the inbox.")
     review.check_decider(request, person)  # before the tool's preview runs for them
     signoff.follow_policy()

@@ -2,17 +2,17 @@
 
 import re
 from importlib.util import find_spec
-from typing import Any
-
-from sqlalchemy import select
 
 from signoff.errors import SetupError
-from signoff.ledger import audit
-from signoff.ledger.database import Database
-from signoff.ledger.tables import slack_channels, slack_clicks
 from signoff.notify.routes import slack_targets
 from signoff.notify.webhooks import is_address
 from signoff.settings import Settings
+
+REPLIES_KEY = "slack replies"  # in the outbox
+
+
+def channel_key(channel: str) -> str:
+    return f"slack:{channel}"
 
 
 def channels_of(settings: Settings) -> list[str]:
@@ -40,11 +40,3 @@ def check_slack(settings: Settings, login: str) -> bool:
     if not find_spec("slack_bolt"):
         raise SetupError("SIGNOFF_SLACK_BOT_TOKEN needs the extra slack: pip install 'signoff[slack]'")
     return True
-
-
-def deliveries(db: Database) -> tuple[dict[str, Any], int, set[str]]:
-    """Each channel's row, the number of the trail's last event, and why replies to clicks are waiting."""
-    with db.read() as connection:
-        places = {place.channel: place for place in connection.execute(select(slack_channels))}
-        unsent = set(connection.scalars(select(slack_clicks.c.problem).where(slack_clicks.c.reply != "")))
-        return places, audit.head(connection)[0], unsent

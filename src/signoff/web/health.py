@@ -13,7 +13,8 @@ from typing_extensions import TypedDict
 from signoff.core.request import OPEN
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
-from signoff.ledger import insights, server_lock
+from signoff.ledger import insights, outbox, server_lock
+from signoff.notify.webhooks import receivers
 from signoff.web.routing import Deployment, Me, new_router
 
 router = new_router(prefix="/api", tags=["Signoff"])
@@ -21,7 +22,7 @@ router = new_router(prefix="/api", tags=["Signoff"])
 BUCKETS = (1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 4 * 3600.0, 86400.0, 7 * 86400.0)
 _STALLED = 60  # seconds without a round of the waker
 _OF_A_RECEIVER = (
-    ("backlog", "Events that it has not taken", "backlog"),
+    ("backlog", "Events that it has not taken", "events"),
     ("lag_seconds", "Age of the oldest of those", "lag"),
     ("failures", "Deliveries that have failed in a row", "failures"),
 )
@@ -77,11 +78,12 @@ class _LedgerCollector(Collector):
         yield GaugeMetricFamily("signoff_running_calls", "Calls that are running", counts["running"])
         yield GaugeMetricFamily("signoff_long_running_calls", "Of those, the slow", insights.running_long(db))
 
-        standings = self._signoff.webhooks.standings()
-        for name, what, part in _OF_A_RECEIVER if standings else ():
+        now, webhooks = self._signoff.clock(), receivers(self._signoff.settings)
+        backlogs = {receiver.number: outbox.backlog(db, receiver.key, now) for receiver in webhooks}
+        for name, what, part in _OF_A_RECEIVER if backlogs else ():
             gauge = GaugeMetricFamily(f"signoff_webhook_{name}", what, labels=["receiver"])
-            for standing in standings:
-                gauge.add_metric([str(standing.number)], getattr(standing, part))
+            for number, backlog in backlogs.items():
+                gauge.add_metric([str(number)], getattr(backlog, part))
             yield gauge
 
         outcomes = CounterMetricFamily("signoff_outcomes", "Requests that have ended", labels=["status"])
