@@ -10,12 +10,13 @@ unexport PYTHONDONTWRITEBYTECODE
 dev: $(VENV)/.app
 	$(BIN)/langgraph dev --n-jobs-per-worker 10 --no-reload $(ARGS)
 
+# More workers than two cores could keep busy, since many tests wait for a server's timers.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 $(ARGS)
 
 # Needs Chromium, Firefox ESR, nginx, PostgreSQL, PgBouncer, git and Node.js 22+.
 test-system: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m system $(ARGS)
+	$(BIN)/pytest -n 4 -m system $(ARGS)
 
 # Needs Python 3.12+, PostgreSQL and Redis.
 test-cluster: .venv-cluster/.ready

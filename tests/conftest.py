@@ -1,6 +1,6 @@
 import gc
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -9,18 +9,36 @@ from tests.harness.forks import fork_server
 from tests.harness.postgres import Postgres
 from tests.harness.template import template_database
 
+SLOW = ("simulator/", "crashes/", "insights/test_suggest", "models/test_providers", "test_resume", "slack/")
+
 
 def pytest_configure(config):
     stack = ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(fork_server())
     stack.enter_context(template_database())
+    _keep_files_in_memory()
     gc.disable()
+
+
+def _keep_files_in_memory():
+    """No test cuts the power, so none needs to wait for a disk at each commit."""
+    with suppress(OSError):
+        memory = os.statvfs("/dev/shm")
+        if memory.f_bavail * memory.f_frsize > 8 << 30 and not memory.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Workers take whole files in this order. A slow file that came last would leave the others idle."""
+    if hasattr(config, "workerinput"):
+        items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOW))
 
 
 def pytest_collection_finish():
     # The imported libraries are never garbage, and each collection would spend most of its time on them.
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
 
 
@@ -47,7 +65,7 @@ def policy(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as instance:
+    with Postgres(fsync=False) as instance:
         yield instance
 
 
@@ -61,7 +79,7 @@ def database(request, monkeypatch):
     return {"SIGNOFF_DATABASE_URL": url}
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
     """One `langgraph dev` with every default, shared by the tests that do not kill it."""
     with Server(tmp_path_factory.mktemp("server")) as running:

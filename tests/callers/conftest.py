@@ -44,7 +44,7 @@ approvals = 2
 LEASE = 2
 
 
-@pytest.fixture(scope="session", params=["sqlite", pytest.param("postgres", marks=pytest.mark.system)])
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.system)])
 def gateway(request, tmp_path_factory):
     """`signoff serve --gateway-only`, shared by the tests that do not kill it."""
     settings = {"SIGNOFF_AUTH": "tokens", "SIGNOFF_LEASE": LEASE, "SIGNOFF_MAX_OPEN_CALLS": 20}

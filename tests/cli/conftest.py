@@ -1,8 +1,10 @@
 import os
+from functools import cache
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from signoff.cli.main import app
@@ -27,6 +29,8 @@ ROLES = {
     "rae": (),  # makes the requests
 }
 
+_built_once = cache(get_command)  # building the commands takes longer than most of them take to run
+
 
 @pytest.fixture
 def signoff():
@@ -36,7 +40,8 @@ def signoff():
         if by:
             env = {"SIGNOFF_URL": str(by.http.base_url), "SIGNOFF_TOKEN": by.token, **env}
         env = {"SIGNOFF_URL": f"http://127.0.0.1:{free_port()}", **{k: str(v) for k, v in env.items()}}
-        with mock.patch.dict(os.environ, env):  # also takes back what the command exports from .env
+        # The first patch also takes back what the command exports from .env.
+        with mock.patch.dict(os.environ, env), mock.patch("typer.testing._get_command", _built_once):
             return CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
 
     return run

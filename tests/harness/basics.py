@@ -18,10 +18,11 @@ SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_", "GOOGLE_", "GEMI
 
 def until(probe, timeout=60, what=None):
     """Poll until the probe returns something true, and return that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (found := probe()):
-        assert time.monotonic() < deadline, f"timed out waiting for {what or probe}"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, f"timed out waiting for {what or probe}"
+        time.sleep(min(0.02 + waited / 10, 0.2))  # each probe takes processor time from what is awaited
     return found
 
 

@@ -148,6 +148,7 @@ def _import_libraries():
     early = sys.modules.keys() & {"langgraph_api", "aegra_api", "agent"}
     assert not early, f"{early} must be imported after the fork"
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
 
 

@@ -21,8 +21,10 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
-        self.port = free_port()
+    """Without `fsync`, its commits outlast any process's death, but not the machine's."""
+
+    def __init__(self, fsync=True):
+        self.port, self.fsync = free_port(), fsync
         self.folder = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
@@ -36,7 +38,7 @@ class Postgres:
         subprocess.run(command, user=self.user, cwd=self.folder, check=check, stdout=subprocess.DEVNULL)
 
     def start(self):
-        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -N 300 -c fsync={self.fsync}"
         self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
         return self
 

@@ -5,7 +5,7 @@ import pytest
 from tests.mcp_gateway.steps import Gateway
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     with Gateway(tmp_path_factory.mktemp("gateway"), SIGNOFF_MAX_OPEN_CALLS=5) as running:
         yield running
@@ -21,6 +21,6 @@ def agent(gateway, label):
     return gateway.add_user(f"agent-{label}")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def reviewer(gateway):
     return gateway.add_user("rita", "reviewer", "admin")
