@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# Set UV to the path of uv, and it installs in place of pip, several times as fast.
+install = $(if $(UV),$(UV) pip install --compile-bytecode --python $(1),$(1)/bin/pip install) --quiet --editable
+
 # Without bytecode on disk, each process would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -20,7 +23,7 @@ test-system: $(VENV)/.dev
 
 # Needs Python 3.12+, PostgreSQL and Redis.
 test-cluster: .venv-cluster/.ready
-	.venv-cluster/bin/pytest -m cluster $(ARGS)
+	.venv-cluster/bin/pytest -n 3 -m cluster $(ARGS)
 
 # Needs Node.js 20+, for the pages' scripts.
 lint: $(VENV)/.dev node_modules/.ready
@@ -39,11 +42,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.app: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(call install,$(VENV)) .
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(call install,$(VENV)) '.[dev]'
 	touch $@ $(VENV)/.app
 
 node_modules/.ready: package.json
@@ -54,5 +57,5 @@ CLUSTER_PYTHON ?= $(PYTHON)
 .venv-cluster/.ready: pyproject.toml
 	$(CLUSTER_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Aegra needs Python 3.12+: set CLUSTER_PYTHON")'
 	$(CLUSTER_PYTHON) -m venv .venv-cluster
-	.venv-cluster/bin/pip install --quiet --editable '.[dev,cluster]'
+	$(call install,.venv-cluster) '.[dev,cluster]'
 	touch $@

@@ -3,13 +3,15 @@ import os
 from contextlib import ExitStack, suppress
 
 import pytest
+import trustme
+from xdist.scheduler import LoadFileScheduling
 
 from tests.harness import OFFLINE, SETTINGS, Server
 from tests.harness.forks import fork_server
 from tests.harness.postgres import Postgres
 from tests.harness.template import template_database
 
-SLOW = ("simulator/", "crashes/", "insights/test_suggest", "models/test_providers", "test_resume", "slack/")
+SLOW = ("simulator/", "models/", "insights/test_suggest", "crashes/", "test_resume", "slack/")
 
 
 def pytest_configure(config):
@@ -29,6 +31,16 @@ def _keep_files_in_memory():
             os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 
+class ByFile(LoadFileScheduling):
+    def _split_scope(self, nodeid):
+        """The providers' libraries take seconds to import, so one worker has all of their tests."""
+        return "models" if nodeid.startswith("tests/models/") else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return ByFile(config, log)
+
+
 def pytest_collection_modifyitems(config, items):
     """Workers take whole files in this order. A slow file that came last would leave the others idle."""
     if hasattr(config, "workerinput"):
@@ -43,13 +55,22 @@ def pytest_collection_finish():
 
 
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
+def isolated(tmp_path, monkeypatch, request):
     """Each test has its own folder, and none of the developer's settings."""
     for key in [key for key in os.environ if key.startswith(SETTINGS)]:
         monkeypatch.delenv(key)
     for key, value in OFFLINE.items():
         monkeypatch.setenv(key, value)
     monkeypatch.chdir(tmp_path)
+    if not request.node.get_closest_marker("system"):  # those may need a package index
+        monkeypatch.setenv("SSL_CERT_FILE", request.getfixturevalue("one_authority"))
+
+
+@pytest.fixture(scope="session")
+def one_authority(tmp_path_factory):
+    """Each new HTTP client would spend 30 ms on reading the system's certificates."""
+    trustme.CA().cert_pem.write_to_path(file := str(tmp_path_factory.mktemp("authority") / "ca.pem"))
+    return file
 
 
 @pytest.fixture

@@ -274,11 +274,11 @@ def test_a_backup_has_both_databases_as_of_one_moment_while_they_are_written(tmp
     def count():
         while not stop.wait(0.001):
             for file in files:
-                run(file, "INSERT INTO counted VALUES (randomblob(20000))")
+                run(file, "INSERT INTO counted VALUES (NULL)")
 
     for file in files:
         run(file, "PRAGMA journal_mode=WAL")
-        run(file, "CREATE TABLE counted (filler)")
+        run(file, "CREATE TABLE counted AS SELECT zeroblob(10000000)")  # so that a copy takes many counts
     (writer := threading.Thread(target=count)).start()
     try:
         until(lambda: run(files[1], "SELECT count(*) > 100 FROM counted")[0])

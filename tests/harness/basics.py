@@ -14,6 +14,7 @@ OFFLINE = {
     "LANGSMITH_TRACING": "false",
 }
 SETTINGS = ("SIGNOFF_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "DEEPSEEK_")
+_held = []
 
 
 def until(probe, timeout=60, what=None):
@@ -27,9 +28,19 @@ def until(probe, timeout=60, what=None):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """A port that refuses connections until a server of the caller's listens on it.
+
+    Linux gives a bound port to no one else, yet lets a server that asks for it by number share it.
+    So the port stays bound here, or a test beside this one might take it while its server restarts.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        if sys.platform == "linux":
+            _held.append(os.dup(holder.fileno()))
+            if len(_held) > 200:
+                os.close(_held.pop(0))
+        return holder.getsockname()[1]
 
 
 def clean_env(**settings):

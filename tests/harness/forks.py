@@ -31,13 +31,15 @@ BIN = Path(sys.executable).parent
 
 # Never langgraph_api or aegra_api, which read their settings as they are imported.
 LIBRARIES = """
-    alembic.command alembic.config blockbuster cloudpickle croniter email.policy fastmcp.server.server
-    grpc.aio grpc_health.v1.health_pb2 httpcore httptools jsonschema_rs
-    langchain_core.language_models.chat_models langchain_core.tracers.context
-    langgraph.checkpoint.sqlite.aio langgraph.graph langgraph.prebuilt langgraph_cli.cli langsmith.client
-    opentelemetry.exporter.otlp.proto.http.metric_exporter opentelemetry.exporter.prometheus
-    opentelemetry.sdk.metrics psycopg sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite sse_starlette
-    structlog uvicorn uvloop
+    alembic.command alembic.config anyio._backends._asyncio blockbuster cloudpickle croniter email.policy
+    fastmcp.server.server google.protobuf.json_format grpc_health.v1.health_pb2 httpcore jsonschema
+    jsonschema_rs langchain_core.language_models.chat_models langchain_core.tracers.context
+    langgraph.checkpoint.memory langgraph.checkpoint.sqlite.aio langgraph.graph langgraph.prebuilt
+    langgraph.store.memory langgraph_cli.cli langgraph_grpc_common.checkpointer langgraph_sdk.runtime
+    langsmith.client markdown_it opentelemetry.exporter.otlp.proto.http.metric_exporter
+    opentelemetry.exporter.prometheus opentelemetry.sdk.metrics pstats psycopg sqlalchemy.dialects.postgresql
+    sqlalchemy.dialects.sqlite sse_starlette structlog truststore uvicorn.loops.uvloop
+    uvicorn.protocols.http.auto uvicorn.protocols.websockets.auto yaml
 """.split()  # noqa: SIM905
 
 

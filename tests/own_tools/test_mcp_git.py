@@ -1,11 +1,11 @@
 """`mcp-server-git` from the package index, in an environment of its own, on a real repository."""
 
 import subprocess
-import sys
 
 import pytest
 
 from tests.harness import APPROVE, REJECT, Server, edit
+from tests.harness.packages import environment
 from tests.own_tools.notes import write_config
 from tests.own_tools.pages import blocks
 
@@ -17,9 +17,7 @@ def run(*command):
 
 
 def test_only_the_approved_commit_reaches_the_repository(tmp_path):
-    programs, repo = tmp_path / "venv" / "bin", tmp_path / "repo"
-    run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--quiet", "--no-compile", "mcp-server-git")
+    programs, repo = environment(tmp_path, "mcp-server-git").parent, tmp_path / "repo"
     run("git", "init", "--quiet", repo)
     git = ("git", "-C", repo)
     run(*git, "config", "user.name", "Ada")
