@@ -28,6 +28,7 @@ from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Reading, Request
 from signoff.errors import SignoffError, Unavailable
 from signoff.ledger.ledger import Ledger
+from signoff.ledger.world import World
 
 T = TypeVar("T")
 Steps = Generator["float | Run", Any, T]
@@ -121,11 +122,11 @@ class Executor:
         self.timer: Callable[[], float] = time.monotonic
         self.stopping = False  # once set, this process starts nothing more
 
-    def look(self, job: Job) -> tuple[Request | None, str | None]:
-        """The job's request if it has one yet, and the settings of the run that made it."""
+    def look(self, job: Job) -> World:
+        """It has the job's request, if there is one yet."""
         world = self._ledger.look(job.request_id)
         job.version = world.version
-        return world.request, world.run_config
+        return world
 
     def claim(self, job: Job, read: Callable[[], Reading], rival: Request | None = None) -> Claim:
         """Read the facts for one try at a start. `rival` was in the way of the last one."""
@@ -171,7 +172,7 @@ class Executor:
                 first_crash = job.waited if first_crash is None else first_crash
                 if job.waited - first_crash < self._lease / 2:
                     yield from self._sleep(job)
-                    request = self.look(job)[0] or request
+                    request = self.look(job).request or request
                     continue
             try:
                 request = self._ledger.start(request.id, claim)
@@ -198,7 +199,7 @@ class Executor:
                 break
             else:
                 yield from self._sleep(job)
-        return self.look(job)[0], other
+        return self.look(job).request, other
 
     def _sleep(self, job: Job) -> Steps[None]:
         seconds = min(0.01 + job.waited / 10, 0.5)

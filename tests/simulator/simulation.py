@@ -80,7 +80,7 @@ class Process:
     def _attend(self, request_id):
         job, executor = self.job(request_id), self.signoff.executor
         with suppress(Unavailable):
-            request, _ = executor.look(job)
+            request = executor.look(job).request
             read = partial(reread, TOOLS[request.call.name])
             request, _ = self._scheduler.drive(executor.start(job, request, read, follow=False))
             if job.holds(request):

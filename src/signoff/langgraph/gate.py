@@ -34,6 +34,7 @@ from signoff.langgraph.arguments import plain
 from signoff.langgraph.position import Position, locate, side_by_side
 from signoff.langgraph.spec import ToolSpec
 from signoff.ledger.listing import latest_of_conversation
+from signoff.ledger.world import World
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +69,7 @@ class Gate:
         self._state = next((v.state for v in given.values() if isinstance(v, ToolRuntime)), state)
         self._task = str(config.get("configurable", {}).get("checkpoint_ns", ""))
         self._job = Job("")
+        self._look: World  # the ledger, as this pass of the task found it
         self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
 
     def through(self, run: Callable[[Any, RunnableConfig], Any]) -> Any:
@@ -133,14 +135,15 @@ class Gate:
         """Also says whether the request is new."""
         signoff, self._job.request_id = self._signoff, position.request_id
         wiring.wait_for_server(signoff, position)
-        found, run_config = signoff.executor.look(self._job)
+        self._look = signoff.executor.look(self._job)
+        found = self._look.request
         request = found or (yield from self._open(position))
         if position.superseded:
             request = supersede(self._ledger, request)
         if found and request.status in OPEN:
             request = wiring.take_on(signoff, request, position)
             if request.call.tool_id and request.call.args_schema:  # a person was asked, since format 0001
-                self._restore(run_config)
+                self._restore(self._look.run_config)
         if request.status in OPEN:
             signoff.tools.remember(request.id, self._spec)
         return request, found is None
@@ -219,7 +222,7 @@ class Gate:
         claim = None
         if not new:
             claim = self._signoff.executor.claim(self._job, partial(self._reread, request))
-            if (request := self._ledger.refresh(request, claim.reading)).status != "pending":
+            if (request := self._ledger.refresh(request, claim.reading, self._look)).status != "pending":
                 return request
         if position.graph_id and self._signoff.server:
             if one_by_one.wanted(self._signoff, self._config):

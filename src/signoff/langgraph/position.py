@@ -69,6 +69,8 @@ def from_the_user(message: BaseMessage) -> bool:
 
 def side_by_side(task: str, other: str) -> bool:
     """Whether two calls are in different sub-agents of one task, where the first to pause drops the other."""
+    if "|" not in task:  # it is in no sub-agent
+        return False
     # LangGraph numbers a task's sub-graphs after the first: "tools:id|tools:id" and "tools:id|1|tools:id".
     fork = next(((a, b) for a, b in zip(task.split("|"), other.split("|"), strict=False) if a != b), ())
     return any(part.isdigit() for part in fork)

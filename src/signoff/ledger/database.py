@@ -99,9 +99,9 @@ def _begin(engine: Engine) -> Connection:
 
 def _lock_file(connection: Connection) -> None:
     """SQLite's own wait tries ever less often, so the writer that has waited longest would come last."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline, execute = time.monotonic() + _PATIENCE, connection.connection.execute
     try:
-        connection.exec_driver_sql("PRAGMA busy_timeout=0")
+        execute("PRAGMA busy_timeout=0")
         while True:
             try:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -111,7 +111,7 @@ def _lock_file(connection: Connection) -> None:
                     raise
                 time.sleep(0.005)
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout={_PATIENCE * 1000}")
+        execute(f"PRAGMA busy_timeout={_PATIENCE * 1000}")
 
 
 def location_of(settings: Settings) -> str | Path:

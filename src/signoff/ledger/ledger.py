@@ -172,7 +172,7 @@ class Ledger:
             world = self.look(answer.request_id)
             stored = _visible(world.request, person)
             reading = self._read_for_a_card(stored)
-            request = self._refresh(stored, reading, world, twin=False)
+            request = self.refresh(stored, reading, world)
         request = _visible(execution.advance(request, self.clock()), person)
         review.check_decider(request, person)
         decision = fold(answer.value, request)
@@ -202,26 +202,25 @@ class Ledger:
         with asked_by(request.requester, request.origin.conversation):
             return tool.revise(request.call, changes)
 
-    def refresh(self, request: Request, reading: Reading | None = None) -> Request:
+    def refresh(self, request: Request, reading: Reading | None = None, look: World | None = None) -> Request:
         """A pending request with today's facts, policy and roles. Call it before showing one."""
         if request.status != "pending":
             return request
-        return self._refresh(request, reading or self._read_for_a_card(request), self.look(request.id))
+        reading = reading or self._read_for_a_card(request)
+
+        def update(change: Change, world: World) -> Request:
+            execution.refresh(change, reading, world)
+            return _note_twin(change, world)
+
+        # Nearly always nothing has changed, and no writer need wait.
+        if update(Change.of(request), look or self.look(request.id)) is request:
+            return request
+        with self._command(request.id) as (change, world):
+            return update(change, world)
 
     def _read_for_a_card(self, request: Request) -> Reading:
         tool = self.tools.exact(request) if request.status == "pending" else None
         return reread(tool, request) if tool else Reading(request.call)
-
-    def _refresh(self, request: Request, reading: Reading, snapshot: World, *, twin: bool = True) -> Request:
-        def update(change: Change, world: World) -> Request:
-            execution.refresh(change, reading, world)
-            return _note_twin(change, world) if twin and change.new.status == "pending" else change.new
-
-        # Nearly always nothing has changed, and no writer need wait.
-        if request.status != "pending" or update(Change.of(request), snapshot) is request:
-            return request
-        with self._command(request.id) as (change, world):
-            return update(change, world)
 
     def settle(self, request_id: str, person: Person, happened: bool) -> Request:
         event = Event("settled", person.name, {"outcome": "done" if happened else "not_done"})
@@ -357,14 +356,18 @@ def _decide(
     if claim and after.status == "approved":
         with suppress(Outdated):  # the decision stands, and the caller starts the call later
             execution.start(change, claim, world)
-    elif execution.check_again(change, reading, world).status == "pending":
+    else:
+        execution.check_again(change, reading, world)
         _note_twin(change, world)
 
 
 def _note_twin(change: Change, world: World) -> Request:
     """The card warns of the same call having started lately."""
-    request, twin = change.new, world.ran_lately(change.new)
-    return request if twin == request.review.ran_before else change.step(request.with_review(ran_before=twin))
+    if (request := change.new).status == "pending" and (
+        twin := world.ran_lately(request)
+    ) != request.review.ran_before:
+        change.step(request.with_review(ran_before=twin))
+    return change.new
 
 
 def _visible(request: Request | None, person: Person) -> Request:

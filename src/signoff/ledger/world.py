@@ -7,6 +7,7 @@ The first statement loads the request, and says which of the other tables have a
 calls none has, and that statement is the only one.
 """
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -14,7 +15,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, text
+from sqlalchemy import Connection, Executable, Row, column, text
 
 from signoff.core.execution import Rival
 from signoff.core.grants import Grant
@@ -42,8 +43,9 @@ _SIBLINGS = (
     f" WHERE thread_id = :conversation AND lane IS NOT NULL AND (turn = :turn OR {_OPEN})"
 )
 _TWIN = (
-    "SELECT body FROM signoff_requests WHERE fingerprint = :fingerprint"
-    " AND status IN ('running', 'done', 'unknown') ORDER BY seq DESC LIMIT 1"
+    "SELECT body FROM signoff_requests WHERE id <> :id AND status IN ('running', 'done', 'unknown')"
+    " AND fingerprint = coalesce(:fingerprint, (SELECT fingerprint FROM signoff_requests WHERE id = :id))"
+    " ORDER BY seq DESC LIMIT 1"
 )
 _COMMON = f"""SELECT
     (SELECT body FROM signoff_requests WHERE id = :id) AS request,
@@ -51,10 +53,10 @@ _COMMON = f"""SELECT
     (SELECT max(seq) FROM signoff_audit) AS version,
     (SELECT hash FROM signoff_audit ORDER BY seq DESC LIMIT 1) AS hash,
     (SELECT max(seq) FROM signoff_policies) AS policy,
+    ({_TWIN}) AS twin,
     EXISTS (SELECT 1 FROM signoff_freezes) AS frozen,
     EXISTS ({_RIVALS}) AS rivals"""
 _FOR_A_NEW_CALL = f"""{_COMMON},
-    ({_TWIN}) AS twin,
     EXISTS ({_SIBLINGS}) AS siblings,
     EXISTS ({prompts.SEALED_IN_TURN}) AS secrets,
     EXISTS (SELECT 1 FROM signoff_replays) AS restored"""
@@ -64,7 +66,11 @@ _OWN = (
     " AND NOT EXISTS (SELECT 1 FROM signoff_threads WHERE signoff_threads.id = thread_id) AND lane"
 )
 _OPEN_CALLS = f"SELECT ({_OWN} IS NULL) + ({_OWN} IN (SELECT lane FROM signoff_lanes))"
-_SQL = {sql: text(sql) for sql in (_RIVALS, _SIBLINGS, _TWIN, _COMMON, _FOR_A_NEW_CALL, _OPEN_CALLS)}
+# With its columns named, SQLAlchemy keeps a statement's row type from one execution to the next.
+_SQL: dict[str, Executable] = {sql: text(sql) for sql in (_RIVALS, _SIBLINGS, _OPEN_CALLS)}
+_SQL |= {
+    sql: text(sql).columns(*map(column, re.findall(r" AS (\w+)", sql))) for sql in (_COMMON, _FOR_A_NEW_CALL)
+}
 
 
 class Rules(NamedTuple):
@@ -88,9 +94,8 @@ class World:
         """`about` is a request's id or a new call. `since` is the version at which its facts were read."""
         self.now, self.lease, self._read, self._rules_at, self._all_grants = now, lease, read, rules, grants
         self._since, self._judged = since, list[tuple[Call, Verdict]]()
-        self._is_new = isinstance(about, Submission)
         if isinstance(about, str):
-            [self._row] = self._rows(_COMMON, id=about, since=since)
+            [self._row] = self._rows(_COMMON, id=about, since=since, fingerprint=None)
         else:
             keys = {"conversation": about.origin.conversation, "turn": about.origin.turn}
             keys["fingerprint"] = fingerprint_of(about.call)
@@ -174,11 +179,7 @@ class World:
             return prompts.without_secrets_of_turn(connection, origin)
 
     def ran_lately(self, request: Request) -> str | None:
-        if self._is_new:
-            body = self._row.twin
-        else:
-            body = next((row.body for row in self._rows(_TWIN, fingerprint=request.fingerprint)), None)
-        other = Request.model_validate_json(body) if body else None
+        other = Request.model_validate_json(self._row.twin) if self._row.twin else None
         if not other or not (other.erased or other.call.args == request.call.args):
             return None
         return other.id if self.now - (other.execution.lease_until or other.created_at) < _LATELY else None
