@@ -96,7 +96,7 @@ def test_a_call_that_outlasts_its_time_limit_lets_no_earlier_approval_through():
     def review(simulation):
         approve_together(simulation, waiting(simulation, 2))
         [id] = waiting(simulation, 1)
-        assert "has the same subject and is not settled" in simulation.promises.requests[id]["review"]["held"]
+        assert simulation.promises.requests[id]["review"]["held"]["code"] == "subject_unsettled"
         simulation.withdraw(id)
 
     def cast(simulation):

@@ -25,11 +25,7 @@ def what_goes(args: dict[str, Any]) -> dict[str, Any]:
     return {"title": title_of(messages), "messages": len(messages)}
 
 
-@gated(
-    summary="Delete one of the requester's conversations",
-    preview=what_goes,
-    subject=lambda args: f"conversation:{args['conversation_id']}",
-)
+@gated(summary="Delete one of the requester's conversations", preview=what_goes)
 @tool
 def delete_conversation(conversation_id: UUID) -> str:
     """Delete another conversation of the user's, by its thread id."""
@@ -39,3 +35,9 @@ def delete_conversation(conversation_id: UUID) -> str:
     except TimeoutError:
         raise OutcomeUnknown("The server did not answer in time.") from None
     return f"Deleted the conversation “{call.facts['title'] or conversation_id}”. Its audit trail stays."
+
+
+# Not in the decorator, since approvals and grants that are stored are bound to the tool's text.
+delete_conversation = gated(
+    delete_conversation, subject=lambda args: f"conversation:{args['conversation_id']}"
+)

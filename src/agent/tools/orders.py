@@ -72,12 +72,7 @@ def assess(args: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@gated(
-    summary="Refund {amount} of order {order_id}",
-    preview=assess,
-    subject=lambda args: f"order:{args['order_id']}",
-    idempotent=True,
-)
+@gated(summary="Refund {amount} of order {order_id}", preview=assess, idempotent=True)
 @tool
 def refund_order(order_id: Id, amount: Money, reason: Text) -> str:
     """Refund part or all of an order."""
@@ -85,7 +80,7 @@ def refund_order(order_id: Id, amount: Money, reason: Text) -> str:
 
     def refund(connection: Connection) -> str:
         before = _refundable(connection, order_id, cents).refunded_cents
-        # The gate fences other gated calls. Only this check can see a refund that was made elsewhere.
+        # The gate has checked the facts, but another approved refund may have paid since.
         if call.approvers and _money(before) != (shown := call.facts.get("already_refunded", _money(before))):
             raise ValueError(f"It was approved when {shown} had been refunded, and now {_money(before)} has.")
         total = before + cents
@@ -97,3 +92,7 @@ def refund_order(order_id: Id, amount: Money, reason: Text) -> str:
         )
 
     return once(refund)
+
+
+# Not in the decorator, since approvals and grants that are stored are bound to the tool's text.
+refund_order = gated(refund_order, subject=lambda args: f"order:{args['order_id']}")

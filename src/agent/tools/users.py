@@ -29,17 +29,13 @@ class Change(BaseModel):
         return check_address(value) if info.data.get("field") == "email" else check_header(value)
 
 
-def _user(args: dict[str, Any]) -> str:
-    return f"user:{args['user_id']}"
-
-
 def old_and_new(args: dict[str, Any]) -> dict[str, Any]:
     with database().read() as connection:
         old = getattr(fetch(connection, users, args["user_id"]), args["field"])
     return {"old_value": old, "new_value": args["new_value"]}
 
 
-@gated(summary="Change the {field} of user {user_id}", preview=old_and_new, subject=_user, idempotent=True)
+@gated(summary="Change the {field} of user {user_id}", preview=old_and_new, idempotent=True)
 @tool(args_schema=Change)
 def update_user_info(user_id: str, field: str, new_value: str) -> str:
     """Change a user's nickname or email."""
@@ -69,9 +65,7 @@ def what_goes(args: dict[str, Any]) -> dict[str, Any]:
         }
 
 
-@gated(
-    summary="Delete user {user_id} and cancel their orders", preview=what_goes, subject=_user, idempotent=True
-)
+@gated(summary="Delete user {user_id} and cancel their orders", preview=what_goes, idempotent=True)
 @tool
 def delete_user(user_id: Id) -> str:
     """Delete a user for good, and cancel their orders."""
@@ -88,3 +82,12 @@ def delete_user(user_id: Id) -> str:
         return f"Deleted user {user_id}. Cancelled orders: {', '.join(cancelled) or 'none'}."
 
     return once(remove)
+
+
+def _user(args: dict[str, Any]) -> str:
+    return f"user:{args['user_id']}"
+
+
+# Not in the decorators, since approvals and grants that are stored are bound to each tool's text.
+update_user_info = gated(update_user_info, subject=_user)
+delete_user = gated(delete_user, subject=_user)
