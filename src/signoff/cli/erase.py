@@ -16,7 +16,7 @@ from signoff.errors import NotFound, SignoffError
 if TYPE_CHECKING:
     from signoff.core.request import Request
     from signoff.ledger.database import Database
-    from signoff.ledger.finding import Found, Text
+    from signoff.ledger.erasure import Found, Needle
 
 
 @dataclass
@@ -47,23 +47,25 @@ def erase(
     as_json: AsJson = False,
 ) -> None:
     """Remove the arguments, facts, prompts, reasons and results of ended requests, for good."""
-    from signoff.ledger import finding
+    from signoff.ledger import erasure
 
     if [request, thread, matching].count(None) != 2:
         raise typer.BadParameter("give exactly one", param_hint="--request, --thread or --matching")
-    text = None if matching is None else finding.Text.parse(matching)
+    text = None if matching is None else erasure.Needle.parse(matching)
     project, report, threads, named = Project(), Report(dry_run), [], 0
     db = project.database()
     if text:
-        reason, (found, named) = "matching", finding.by_text(db, text, _output)
+        reason, (found, named) = "matching", erasure.find_by_text(db, text, _output)
     elif thread is not None:
         thread = thread.strip()
-        found = finding.by_thread(db, thread) or finding.by_thread(db, thread := _uuid(thread) or thread)
+        found = erasure.find_by_thread(db, thread) or erasure.find_by_thread(
+            db, thread := _uuid(thread) or thread
+        )
         reason, threads = "thread", [] if found else [thread]
         if not (found or checkpoints):
             raise NotFound("No request has this thread. --checkpoints deletes a conversation that has none.")
     else:
-        reason, found = "request", finding.by_id(db, request or "")
+        reason, found = "request", erasure.find_by_id(db, request or "")
     threads += dict.fromkeys(one.thread_id for one in found if one.thread_id)
 
     # Conversations first: if this is cut off once the requests are erased, a second run could not find them.
@@ -118,7 +120,7 @@ def _requests(db: "Database", found: "list[Found]", reason: str, report: Report)
 
 def _conversations(db: "Database", threads: list[str], wanted: bool, report: Report) -> None:
     from signoff.core.request import OPEN
-    from signoff.ledger import discards, finding
+    from signoff.ledger import discards, erasure
 
     outcomes = {}
     for one in threads:
@@ -126,7 +128,7 @@ def _conversations(db: "Database", threads: list[str], wanted: bool, report: Rep
             outcomes[one] = "it is no server's thread. Call your checkpointer's delete_thread"
         elif not wanted:
             outcomes[one] = f"its messages are in checkpoints. To delete it: --thread {one} --checkpoints"
-        elif any(request.status in OPEN for request in finding.by_thread(db, one)):
+        elif any(request.status in OPEN for request in erasure.find_by_thread(db, one)):
             outcomes[one] = "a request in it is still open"
     rest = [one for one in threads if one not in outcomes]
     outcomes |= dict.fromkeys(rest, discards.DELETED) if report.dry_run else discards.ask(db, rest)
@@ -159,14 +161,14 @@ def _scrub_files(db: "Database", report: Report, vacuum: bool) -> None:
 
 
 def _out_of_reach(
-    project: Project, db: "Database", text: "Text | None", named: int
+    project: Project, db: "Database", text: "Needle | None", named: int
 ) -> Iterator[tuple[str, str]]:
-    from signoff.ledger import finding
+    from signoff.ledger import erasure
 
     if text:
         if named:
             yield count(named, "request"), "the text is in a person's name, a tool, a thread's id or a rule"
-        for name, rows in finding.elsewhere(db, text).items():
+        for name, rows in erasure.find_elsewhere(db, text).items():
             whose = "a sample tool's own data" if name.startswith("sample_") else "no request's contents"
             yield f"{count(rows, 'row')} of {name}", f"the text is there as {whose}"
         yield "other conversations", "only requests are searched, and not the messages in checkpoints"

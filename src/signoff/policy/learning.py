@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from signoff.core.likeness import ID
+from signoff.core.grouping import ID
 from signoff.policy.history import Past
 from signoff.policy.limits import AtDomain, Between, Field, Limit, OneOf
 

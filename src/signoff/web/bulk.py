@@ -11,7 +11,7 @@ from fastapi import Request as Http
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictInt
 
-from signoff.core import likeness, review
+from signoff.core import grouping, review
 from signoff.core.limits import check_limits
 from signoff.core.reasons import Why
 from signoff.core.request import Args, Decision, Person, Request, Status
@@ -46,8 +46,8 @@ class Shown(BaseModel):
 class Batch(BaseModel):
     count: int
     others: int = Field(description="That match and wait for you, but are not in this batch")
-    totals: list[likeness.Total]
-    groups: list[likeness.Group]
+    totals: list[grouping.Total]
+    groups: list[grouping.Group]
     shown: Shown = Field(description="Send this back with the decision")
 
 
@@ -109,7 +109,7 @@ def batch(signoff: Deployment, me: Me, choice: Chosen) -> Batch:
             page = choice.read(signoff, me, "mine", limit=MAX_REQUESTS, cursor=int(page.next_cursor))
 
     def fits(request: Request) -> bool:
-        in_group = choice.group in ("", likeness.group_key(request))
+        in_group = choice.group in ("", grouping.group_key(request))
         return in_group and request.status == "pending" and not cards.must_be_decided_alone(request)
 
     for request in filter(fits, map(signoff.ledger.refresh, filter(fits, waiting()))):
@@ -120,8 +120,8 @@ def batch(signoff: Deployment, me: Me, choice: Chosen) -> Batch:
     return Batch(
         count=len(found),
         others=max(0, start.totals["mine"] - len(found)),
-        totals=likeness.totals(found),
-        groups=likeness.groups(found),
+        totals=grouping.totals(found),
+        groups=grouping.groups(found),
         shown=Shown(revisions={request.id: request.review.revision for request in found}, as_of=start.as_of),
     )
 
