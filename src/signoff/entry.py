@@ -1,6 +1,6 @@
 """Finds the deployment for an entry point that was handed none.
 
-A server imports the graph, the auth and the app one by one from `langgraph.json`, so they can only meet here.
+A server imports the graph, the auth and the app one by one from `langgraph.json`, so they share it here.
 """
 
 import os

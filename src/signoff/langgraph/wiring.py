@@ -43,13 +43,13 @@ def problem(signoff: Signoff, position: Position) -> str | None:
 
 
 def requester(signoff: Signoff, position: Position) -> str:
-    """A run that the project's own code started, through `get_client()`, has no user."""
+    """The run's user. One that the project's own code started, through `get_client()`, has none."""
     nobody = "system" if position.graph_id and signoff.people.login == "project" else "local"
     return getattr(position.user, "identity", None) or nobody
 
 
 def take_on(signoff: Signoff, request: Request, position: Position) -> Request:
-    """A request that opened before the app was added has nobody to wake its thread."""
+    """Hand the waker a request that was opened before the project added Signoff's app."""
     if request.origin.wake or not (signoff.server and position.graph_id and position.can_pause):
         return request
     return signoff.ledger.wake_at(request.id, position.graph_id)

@@ -82,7 +82,7 @@ class _Runs:
 
     def __init__(self, app: ASGIApp, server: Aegra) -> None:
         self._app, self._server = app, server
-        # A turn holds one connection and needs a second, so turns alone must never fill the pool.
+        # Whoever holds a thread's lock uses one connection and needs a second, so keep half the pool free.
         pool = private.aegra("settings").settings.pool
         self._turns = asyncio.Semaphore(max(1, pool.SQLALCHEMY_POOL_SIZE // 2))
 

@@ -114,8 +114,8 @@ class Protected(Auth):
 
     async def _their_answer(self, ctx: Auth.types.AuthContext, value: Any) -> Any:
         acting = acting_as.get()
-        # The waker carries out what was decided, whatever a handler thinks of its owner by now.
-        # Only a thread that it makes again needs the handler, for the metadata that says whose it is.
+        # The waker skips the handlers, because a decision must be carried out even if the thread's owner has
+        # lost access since. Creating a thread is the exception: the handler adds the metadata for its owner.
         if acting and acting.skips_handlers and (ctx.resource, ctx.action) != ("threads", "create"):
             return acting.thread_filter if ctx.resource == "threads" else None
         handler = private.handler_of(self._inner, ctx.resource, ctx.action)

@@ -15,7 +15,7 @@ _CLOSED = ("/internal", "/deploy", "/ui", "/noauth")
 
 
 class Guard:
-    """Under a project's own login, its routes and the platform's stay its own business."""
+    """If the project has its own login, this only closes the routes that skip that login."""
 
     def __init__(self, app: ASGIApp, signoff: Signoff) -> None:
         self._app, self._signoff = app, signoff

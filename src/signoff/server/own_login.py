@@ -39,7 +39,7 @@ def _person(ctx: Auth.types.AuthContext) -> Person:
 
 
 def _own(ctx: Auth.types.AuthContext, value: Any = None) -> Auth.types.FilterType:
-    """Limit an action to the caller's own things, and stamp what it writes, so no owner is forged."""
+    """Filter by the caller as owner. With `value`, also overwrite the owner that the client has sent."""
     owner = {"owner": ctx.user.identity}
     if value is not None:
         if value.get("metadata") is None:
@@ -67,11 +67,11 @@ def handlers() -> Auth:
 
     @auth.on(resources="assistants", actions=["read", "search"])
     async def read_assistants(ctx: Auth.types.AuthContext, value: Any) -> bool:
-        return True  # under tokens nobody can create one, so these are the served graphs
+        return True  # with SIGNOFF_AUTH=tokens nobody can create one, so these are the served graphs
 
     @auth.on.threads.create
     async def create_thread(ctx: Auth.types.AuthContext, value: Any) -> Auth.types.FilterType:
-        # A copy is a read and then a create without metadata, and an admin may read what is not theirs.
+        # A copy arrives as a create without metadata. An admin could use it to take over anyone's thread.
         if "metadata" not in value and "admin" in _person(ctx).roles:
             raise Forbidden("An admin can read every thread, and so may copy none.")
         return _own(ctx, value)

@@ -50,7 +50,7 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
         # Another person's run takes the first user's identity and settings only if all it does is wake.
         same_user = not first["user"] or first["user"]["identity"] == caller.person.name
         if first["run"] and (same_user or only_wakes):
-            run.go_on_as(first["run"])
+            run.use_settings_of(first["run"])
         if only_wakes and not same_user:
             run.run_as(first["user"])
     run.note_settings()
@@ -67,7 +67,7 @@ def _as_seen_by(server: Server, caller: Caller, allowed: Json | None) -> Api:
 
 
 async def look_again(server: Server, thread_id: Any) -> None:
-    """A change to a paused thread can leave a request with nothing waiting for it."""
+    """Have the waker check the thread, since a change to it can leave a request with no task that waits."""
     if thread_id:
         await asyncio.to_thread(server.signoff.wakeups.nudge, str(thread_id))
 
@@ -75,7 +75,7 @@ async def look_again(server: Server, thread_id: Any) -> None:
 async def check_owner(
     server: Server, caller: Caller, thread_id: Any, allowed: Json | None, *, resuming: bool = False
 ) -> None:
-    """After a crash a thread's row can be missing while its checkpoints are not. Its id stays its owner's."""
+    """Refuse the id of another person's thread, also if a crash has lost its row and kept its checkpoints."""
     ledger, person = server.signoff.ledger, caller.person
     owner = thread_id and await asyncio.to_thread(server.signoff.wakeups.owner, str(thread_id))
     if not owner or owner == person.name or caller.skips_handlers:
@@ -124,7 +124,7 @@ async def _record(server: Server, person: Person, api: Api, run: NewRun) -> bool
 
 
 async def _is_for_the_project(signoff: Signoff, thread_id: str, state: ThreadState) -> bool:
-    """A project's own interrupts are its own business. The gate takes no resume as a decision anyway."""
+    """Whether the resume is for an interrupt of the project's own, and so goes through unchanged."""
     if signoff.people.login != "project" or any(map(request_shown, state.interrupts.values())):
         return False
     return bool(state.interrupts) or not await asyncio.to_thread(

@@ -1,4 +1,4 @@
-"""A run that is about to start, in one form for both servers."""
+"""A run that is about to start, in one form whichever way its server hands it over."""
 
 from typing import Any
 from uuid import uuid4
@@ -9,10 +9,10 @@ from signoff.langgraph.first_run import AS_SENT, as_configurable, own_keys
 
 
 class NewRun:
-    """What the dev server gives `create_run`, or on Aegra the request's body. It is changed in place."""
+    """Changes a run in place: the value that the `create_run` auth handler gets, or a request's body."""
 
     def __init__(self, value: Json) -> None:
-        self._on_dev_server = "kwargs" in value
+        self._from_handler = "kwargs" in value  # `langgraph-api` has filled in its config by then
         self._fields: Json = value.get("kwargs") or value
         self._assistant_id = str(value.get("assistant_id"))
         self.thread_id = str(value["thread_id"]) if value.get("thread_id") else None
@@ -46,24 +46,24 @@ class NewRun:
             return  # it has no checkpointer to wait for
         # The call must be on disk before its request opens, or a crash leaves a request without a thread.
         self._fields["durability"] = "sync"
-        # After a crash the server may start a finished run again. With ids, its input adds nothing new.
+        # After a crash the server may start a finished run again. With ids, no message is added twice.
         given = self._fields.get("input")
         if isinstance(given, dict) and (messages := given.get("messages")):
             if chat_only:
                 messages = [_as_dict(m) for m in (messages if isinstance(messages, list) else [messages])]
             given["messages"] = list(map(_with_id, messages)) if isinstance(messages, list) else messages
 
-    def go_on_as(self, first: Json) -> None:
+    def use_settings_of(self, first: Json) -> None:
         """Take the config and context of the run that paused, over any that this one was given."""
         self._configurable.update(first["configurable"])
         self._config.update(first["config"])
-        if self._on_dev_server:
+        if self._from_handler:
             self._configurable[private.CONTEXT_GIVEN] = first["context_given"]
         self._fields["context"] = {**(self._fields.get("context") or {}), **first["context"]}
 
     def run_as(self, user: Json) -> None:
-        """On Aegra only a thread's owner can resume it, so there the user is the same already."""
-        if self._on_dev_server:
+        """A body names no user. That is Aegra's form, where only a thread's owner can resume it anyway."""
+        if self._from_handler:
             self._configurable.update(as_configurable(user))
 
     def note_settings(self) -> None:
@@ -79,7 +79,7 @@ class NewRun:
         }
         self._configurable.pop(AS_SENT, None)
         # Aegra copies `configurable` into an empty context. LangGraph moves an unknown key there later.
-        (self._configurable if self._on_dev_server else self._config)[AS_SENT] = settings
+        (self._configurable if self._from_handler else self._config)[AS_SENT] = settings
 
 
 def _as_dict(message: Any) -> Any:

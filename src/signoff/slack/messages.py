@@ -34,11 +34,11 @@ class Message:
 
     @property
     def ticket(self) -> str:
-        """What its buttons carry. A warning can change while the revision stays."""
+        """The value of its buttons. The digest is for a warning, which can change without a new revision."""
         return f"{self.request['id']}:{self.request['revision']}:{digest(self.parts)}"
 
     def opening(self) -> Args:
-        """What is posted first. If a crash loses track of the post, it stays, so it must stay true."""
+        """What is posted first. After a crash it may never be updated, so it says nothing that can change."""
         name, risk = self.request["name"], self.request["risk"]
         plain = name if re.fullmatch(r"[\w-]{1,80}", name, re.ASCII) else "a tool"  # Slack parses `text`
         text = f"Request for {plain} ({risk} risk)"
@@ -78,7 +78,7 @@ def rich(*elements: Args) -> Args:
 
 
 def line(text: str, *, bold: bool = False) -> Args:
-    """One line, so that a name can pass for nothing else."""
+    """With line breaks removed, so that a name cannot imitate another line of the message."""
     text = " ".join((ascii(text)[1:-1] if conceals(text) else text).split())
     element = {"type": "text", "text": text if len(text) <= _MAX_LINE else f"{text[:_MAX_LINE]}…"}
     return {"type": "rich_text_section", "elements": [{**element, "style": {"bold": bold}}]}

@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 router = new_router()
 
-_SIGNED = ("x-slack-signature", "x-slack-request-timestamp")  # Bolt obeys others, which nobody has signed
+_SIGNED = ("x-slack-signature", "x-slack-request-timestamp")  # Bolt must get no other: those are not signed
 
 
 @router.post(SLACK, include_in_schema=False)
