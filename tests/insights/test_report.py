@@ -19,6 +19,7 @@ from signoff.ledger.ledger import Answer
 from signoff.web.app import add_routes
 from tests.cli.conftest import refused
 from tests.harness import edit
+from tests.inprocess import claim
 from tests.insights.conftest import call, payments
 from tests.test_stored import TEAM, restore
 
@@ -61,7 +62,9 @@ def team(team_under):
         request = team.submit(call(number, {"amount": amount}, tool=tool))
         for person, seconds, answer in steps:
             team.now = request.created_at + timedelta(seconds=seconds)
-            [request] = ledger.decide(person, [Answer(request.id, answer)], "test", claim="worker")
+            [request] = ledger.decide(person, [Answer(request.id, answer)], "test")
+        if request.status == "approved":
+            request = ledger.start(request.id, claim(request, "worker"))
         if request.status == "running":
             ledger.finish(request.id, "worker", Outcome(end, "Over."))
         return request
