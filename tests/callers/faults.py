@@ -29,7 +29,7 @@ def _mortal(name):
     setattr(Ledger, name, step)
 
 
-for _name in ("open", "decide", "claim", "report"):
+for _name in ("open", "decide", "start", "finish"):
     _mortal(_name)
 
 

@@ -40,13 +40,13 @@ def test_the_function_runs_once_and_ends_done_whichever_reply_is_lost(tmp_path, 
         request = pending(me)
         with pytest.raises(httpx.TransportError):
             me.decide(request["id"], edit("pay", amount=4))
-        restart(then="before claim")
-        restart(then="after claim")
+        restart(then="before start")
+        restart(then="after start")
         assert server.process.wait(120) == -9 and ran == []
-        restart(then="before report")
+        restart(then="before finish")
         until(lambda: ran, 120)
         may_finish.set()
-        restart(then="after report")
+        restart(then="after finish")
         restart()
         assert result.result(120) == "paid" and ran == [4]
         assert [r["status"] for r in me.requests()] == ["done"]

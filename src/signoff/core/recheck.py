@@ -64,7 +64,7 @@ def end_if_refused(request: Request, verdict: Verdict, objection: str | None = N
     if request.status not in ("pending", "approved"):
         return request
     if verdict.effect == "deny":
-        return call_off(request, "deny", Why.policy_denies(rule=verdict.rule))
+        return call_off(request, "deny", Why.policy_denies(rule=verdict.rule)).with_review(listed=True)
     if objection and request.status == "approved":
         why = objection[:-1] if objection.endswith(".") else objection  # `removesuffix` would drop a code
         return call_off(request, "cancel", Why.tool_refuses(why=why))

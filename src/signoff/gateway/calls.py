@@ -18,7 +18,6 @@ from signoff.core.request import Args, Call, Origin, Person, Reading, Request, d
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, NotFound, Unavailable
 from signoff.ledger import callers
-from signoff.ledger.salt import salted
 from signoff.web import forms
 
 Ending = Literal["done", "failed", "unknown"]
@@ -69,7 +68,7 @@ def _submit(signoff: Signoff, request_id: str, me: Person, new: NewCall, words: 
     # No thread's id has a slash, and no other caller's conversation starts like this.
     label = new.conversation
     if label and secrets.hide(call, label) != label:
-        label = salted(signoff.db, label)
+        label = callers.salted(signoff.db, label)
     conversation = f"http/{quote(me.name, safe='')}/{label or request_id}"
     origin = Origin(
         via="http", conversation=conversation, turn=request_id, words={k: v for k, v in words.items() if v}

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import bindparam, delete, insert, select, text
 
-from signoff.core.request import Request
+from signoff.core.request import Request, digest
 from signoff.ledger import audit, tables
 from signoff.ledger.database import Database
 from signoff.ledger.tables import mcp_cancellations as cancellations
@@ -79,3 +79,9 @@ def last_event_at(db: Database, request_id: str, event: str | None = None) -> st
     )
     with db.read() as connection:
         return str(connection.scalar(query.order_by(_TRAIL.seq.desc()).limit(1)))
+
+
+def salted(db: Database, value: object) -> str:
+    """A digest against which nobody can try guesses without the database."""
+    with db.read() as connection:
+        return digest(connection.execute(select(tables.salt.c.value)).scalar_one(), value)

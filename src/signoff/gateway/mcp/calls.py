@@ -17,7 +17,6 @@ from signoff.deployment import Signoff
 from signoff.errors import Invalid, NotFound, TooMany
 from signoff.executor import Job, Steps
 from signoff.ledger import callers
-from signoff.ledger.salt import salted
 
 if TYPE_CHECKING:
     from signoff.langgraph.spec import ToolSpec
@@ -44,7 +43,7 @@ def open_or_join(
     check_limits(args)
     caller = exchange.caller
     # Reviewers see this name, and could try guesses of a secret against a plain digest.
-    name = salted(signoff.db, args) if spec.secrets_in(args) else args
+    name = callers.salted(signoff.db, args) if spec.secrets_in(args) else args
     conversation = f"mcp-{digest(caller, spec.name, name)}"
     last, job.version = callers.latest_over_mcp(signoff.db, conversation, caller)
     if last and not _delivered(signoff, last):
