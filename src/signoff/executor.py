@@ -9,6 +9,7 @@ The steps are generators. They yield the seconds to sleep, or the `Run` of a too
 """
 
 import asyncio
+import logging
 import math
 import threading
 import time
@@ -25,16 +26,22 @@ from signoff.core import execution, review
 from signoff.core.execution import Claim, Outcome, Outdated
 from signoff.core.opening import Submission
 from signoff.core.reasons import Why
-from signoff.core.request import Args, Call, Reading, Request
+from signoff.core.request import Args, Call, Reading, Request, Status
+from signoff.core.tools import in_a_preview
 from signoff.errors import SignoffError, Unavailable
 from signoff.ledger.ledger import Ledger
 from signoff.ledger.world import World
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Steps = Generator["float | Run", Any, T]
 
 SLOW_AFTER = 5  # leases, after which a call counts as long-running
-SUBJECT_IS_BUSY = "Another call on its subject has not ended."
+_WAITS_LONG = (
+    "Request %s waits for request %s of %s, which has the same subject. "
+    "If their facts are about different things, say so with gated(subject=...)."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,6 @@ class CurrentCall:
 
 _current: ContextVar[CurrentCall] = ContextVar("signoff_call")
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("signoff_enclosing", default=())  # calls with subjects
-_made_by_preview: ContextVar[list[str] | None] = ContextVar("signoff_made_by_preview", default=None)
 
 
 def current_call() -> CurrentCall:
@@ -82,8 +88,12 @@ class Job:
     request_id: str
     token: str = field(default_factory=lambda: uuid4().hex)
     patience: float = math.inf  # seconds that its caller can wait for the call's subject
-    version: int = 0  # of the ledger, when the worker last looked. Facts that it reads next are no older
+    version: int = (
+        0  # of the ledger at the last `Executor.look`, so no newer than the facts that are read next
+    )
+    rival: Request | None = None  # the call on its subject that was last in its way
     waited: float = 0
+    abandoned: bool = False  # its caller has gone, so a call that has no request yet must get none
 
     def holds(self, request: Request) -> bool:
         return request.status == "running" and execution.holds_claim(request, self.token)
@@ -122,34 +132,44 @@ class Executor:
         self.timer: Callable[[], float] = time.monotonic
         self.stopping = False  # once set, this process starts nothing more
 
-    def look(self, job: Job) -> World:
-        """It has the job's request, if there is one yet."""
+    def look(self, job: Job) -> Request | None:
+        return self.snapshot(job).request
+
+    def snapshot(self, job: Job) -> World:
+        """Notes the ledger's version in the job, which must happen before each reading of the facts."""
         world = self._ledger.look(job.request_id)
         job.version = world.version
         return world
 
-    def claim(self, job: Job, read: Callable[[], Reading], rival: Request | None = None) -> Claim:
-        """Read the facts for one try at a start. `rival` was in the way of the last one."""
-        with _setting(_made_by_preview, made := list[str]()):
-            reading = replace(read(), as_of=job.version)
-        # Two calls can each wait inside the other's subject, and a retry may need its thread to be woken.
-        may_never_end = _enclosing.get() or (rival and rival.status == "approved")
-        patience = min(job.patience, self._lease) if may_never_end else job.patience
-        return Claim(job.token, reading, (*_enclosing.get(), *made), can_wait=job.waited < patience)
+    def claim(self, job: Job, read: Callable[[], Reading]) -> Claim:
+        """Read the facts for one try at a start."""
+        reading = replace(read(), as_of=job.version)
+        if in_a_preview():  # a gated lookup that a preview makes changes nothing
+            reading = replace(reading, subjects=())
+        return Claim(job.token, reading, _enclosing.get(), self._can_wait(job))
+
+    def _can_wait(self, job: Job) -> bool:
+        """A wait that might never end lasts one lease.
+
+        Two outer calls can each hold what the other's inner call needs, and a rival that is to be retried may
+        have nobody to resume its thread.
+        """
+        endless = _enclosing.get() or (job.rival and job.rival.status == "approved")
+        return job.waited < min(job.patience, self._lease if endless else math.inf)
 
     def open(
         self, job: Job, read: Callable[[], Reading], submit: Callable[[Call], Submission]
     ) -> Steps[Request]:
-        """Open a new call's request. One that needs nobody comes back started. Call `look` first."""
-        rival = None
+        """Open a new call's request. One that needs nobody comes back started."""
         while True:
-            claim = self.claim(job, read, rival)
+            claim = self.claim(job, read)
             try:
                 return self._ledger.open(submit(claim.reading.of), None if self.stopping else claim)
             except Outdated as outdated:
-                found, rival = yield from self._wait_for(job, outdated.rival)
-            if found:
-                return found
+                if opened_elsewhere := (yield from self._wait_for(job, outdated.rival, None)):
+                    return opened_elsewhere
+            if job.abandoned:
+                raise Unavailable("Its caller left while the call waited for its subject.")
 
     def start(
         self, job: Job, request: Request, read: Callable[[Request], Reading], *, follow: bool = True
@@ -158,48 +178,53 @@ class Executor:
 
         A request that comes back still approved comes with the reason why it cannot start for now.
         """
-        rival, first_crash = None, None
         while request.status == "approved" or (
             follow and request.status == "running" and not job.holds(request)
         ):
-            if self.stopping:
-                raise Unavailable("The server is stopping. The call goes on when it is back.")
+            self._check_not_stopping()
             if request.status == "running":
-                request = (yield from self._wait_for(job, request))[0] or request
+                yield from self._sleep(job)
+                request = self._tick_if_due(self.look(job) or request)
                 continue
-            claim = self.claim(job, partial(read, request), rival)
-            if claim.reading.crashed:  # perhaps for a moment only, and giving up costs a new approval
-                first_crash = job.waited if first_crash is None else first_crash
-                if job.waited - first_crash < self._lease / 2:
-                    yield from self._sleep(job)
-                    request = self.look(job).request or request
-                    continue
+            claim = yield from self._claim_despite_crashes(job, partial(read, request))
             try:
                 request = self._ledger.start(request.id, claim)
             except Outdated as outdated:
-                found, rival = yield from self._wait_for(job, outdated.rival)
-                request = found or request
+                request = (yield from self._wait_for(job, outdated.rival, "approved")) or request
                 continue
             if request.status == "approved" and (freeze := self._ledger.freeze_on(request)):
                 return request, freeze.sentence
-            if request.status == "approved" and not claim.can_wait:
-                return request, SUBJECT_IS_BUSY
+            if request.status == "approved" and job.rival and not claim.can_wait:
+                return request, Why.subject_unsettled(id=job.rival.id[:8])
         return request, None
 
-    def _wait_for(self, job: Job, other: Request | None) -> Steps[tuple[Request | None, Request | None]]:
-        """Wait while `other` runs. Returns the job's own request, and `other`, as they are by then."""
-        limit = min(job.patience, self._lease if _enclosing.get() else math.inf)
-        yield from self._sleep(job)
-        while other and (other := self._ledger.find(other.id) or other).status == "running":
-            # No server may be there to notice a dead worker. After an outage, a live one needs time to renew.
-            suspect = other.id == job.request_id or job.waited > self._lease / 2
-            if suspect and execution.advance(other, self._ledger.clock()) is not other:
-                self._ledger.tick(other.id)
-            elif job.waited >= limit or self.stopping:
-                break
-            else:
-                yield from self._sleep(job)
-        return self.look(job).request, other
+    def _claim_despite_crashes(self, job: Job, read: Callable[[], Reading]) -> Steps[Claim]:
+        """A preview may crash for a moment only, and giving up on it costs a new approval."""
+        until = job.waited + self._lease / 2
+        while (claim := self.claim(job, read)).reading.crashed and job.waited < until:
+            yield from self._sleep(job)
+            self._check_not_stopping()
+        return claim
+
+    def _wait_for(self, job: Job, rival: Request | None, status: Status | None) -> Steps[Request | None]:
+        """Wait while `rival` runs, and the job's own request keeps its `status`. Returns that request."""
+        while True:
+            before = job.waited
+            yield from self._sleep(job)
+            job.rival = rival = rival and self._ledger.find(rival.id)
+            if rival and before < self._lease <= job.waited:
+                logger.warning(_WAITS_LONG, job.request_id, rival.id, rival.call.name)
+            if rival and job.waited > self._lease / 2:  # after an outage, a live worker needs time to renew
+                job.rival = rival = self._tick_if_due(rival)
+            own = self.look(job)
+            running = rival and rival.status == "running" and (own.status if own else None) == status
+            if not running or not self._can_wait(job) or self.stopping or job.abandoned:
+                return own
+
+    def _tick_if_due(self, request: Request) -> Request:
+        """There may be no server to notice that a worker has died."""
+        due = execution.advance(request, self._ledger.clock()) is not request
+        return self._ledger.tick(request.id) if due else request
 
     def _sleep(self, job: Job) -> Steps[None]:
         seconds = min(0.01 + job.waited / 10, 0.5)
@@ -215,8 +240,6 @@ class Executor:
         given_up: Callable[[Request], object],
     ) -> Steps[Request]:
         """Run a started call and store its outcome. After `limit` seconds it is unknown, and `given_up`."""
-        if (made := _made_by_preview.get()) is not None:
-            made.append(request.id)
         ran = yield Run(request, work, self._heartbeat(request, limit, given_up))
         return (yield from self._finish(request, outcome_of(ran)))
 
@@ -245,6 +268,10 @@ class Executor:
             yield 0.5
 
     # Stopping in good order
+
+    def _check_not_stopping(self) -> None:
+        if self.stopping:
+            raise Unavailable("The server is stopping. The call goes on when it is back.")
 
     @contextmanager
     def busy(self, job: Job) -> Iterator[None]:

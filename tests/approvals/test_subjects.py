@@ -8,6 +8,7 @@ from itertools import count
 
 import pytest
 from langchain_core.tools import tool
+from langgraph.types import interrupt
 
 from signoff import OutcomeUnknown, SignoffError, current_call, gated
 from signoff.core.request import LOCAL
@@ -15,6 +16,7 @@ from signoff.errors import Conflict
 from signoff.ledger import erasure, listing
 from signoff.ledger.ledger import Answer
 from signoff.policy.rules import parse_policy
+from tests.approvals.test_bound import Died
 from tests.harness import APPROVE, REJECT, edit, until
 from tests.inprocess import Chat
 from tests.scripted import call
@@ -126,28 +128,108 @@ def test_a_gated_call_inside_a_gated_call_inherits_its_hold(policy):
     assert (chat.say(), shop.paid) == ([], {"o-1": 25})
 
 
-def test_a_gated_lookup_in_a_preview_does_not_outdate_that_preview(policy):
-    policy(f"{ALLOW}\n{CAP.format('refund')}")
-    shop, numbers = Shop(), count()
+def test_a_gated_lookup_in_a_preview_is_made_afresh_and_outdates_nothing(policy):
+    policy(f"{ALLOW}\n{CAP.format('refund')}\n[[rule]]\ntool = 'refund'")
+    shop = Shop(lambda order: until(lambda: shop.previews >= 3))
 
     @gated(subject=lambda args: args["order"])
     @tool
-    def lookup(order: str, nonce: int) -> str:
+    def lookup(order: str) -> str:
         """Look."""
-        return str(shop.paid[order])
+        return str(shop.facts({"order": order})["paid"])
 
-    def facts(args):
-        nonce = next(numbers)
-        assert nonce < 5
-        return {"paid": int(lookup.invoke({"order": args["order"], "nonce": nonce}))}
-
-    chat = Chat(refunds("o-1"), tools=[shop.tool(preview=facts)])
-    assert (chat.say(), shop.paid) == ([], {"o-1": 25})
+    refund = shop.tool(preview=lambda args: {"paid": int(lookup.invoke({"order": args["order"]}))})
+    assert (len(Chat(refunds(*["o-1"] * 3), tools=[refund]).say()), shop.paid) == (2, {"o-1": 25})
 
 
-def test_two_calls_that_each_need_the_others_subject_ask_a_person_in_place_of_waiting_for_ever(
-    policy, monkeypatch
-):
+@pytest.mark.parametrize("then", ["a rejection by id", "a bare rejection", "no answer"])
+def test_an_answer_to_older_facts_is_not_replayed_onto_the_request_that_asks_again(then):
+    shop = Shop(lambda order: until(lambda: all(chat.request(one).review.votes for one in asked)))
+    chat = Chat(refunds("o-1", "o-1"), tools=[shop.tool()])
+    asked = chat.say()
+    [again] = chat.resume({one.id: APPROVE for one in asked})
+    if then == "no answer":
+        chat.run(None)
+    else:
+        chat.resume({again.id: REJECT} if "id" in then else REJECT)
+    assert (shop.paid, chat.request(again).status) == (
+        {"o-1": 25},
+        "pending" if then == "no answer" else "rejected",
+    )
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "paid", "told"), [(0, 25, "Paid."), (24, 24, "changed while it was paused")]
+)
+def test_a_call_that_a_rule_allowed_by_its_facts_is_judged_again_after_a_pause(policy, meanwhile, paid, told):
+    policy(CAP.format("*"))
+    shop = Shop(lambda order: interrupt("Which card?"))
+    chat = Chat(refunds("o-1"), tools=[shop.tool()])
+    chat.say()
+    shop.during = lambda order: None
+    assert Chat([call("credit", order="o-1", amount=meanwhile)], tools=[shop.tool("credit")]).say() == []
+    assert (chat.resume("Visa"), shop.paid) == ([], {"o-1": paid}) and told in chat.results[0]
+
+
+def test_a_retry_that_never_comes_holds_its_subject_for_a_day_and_is_named(policy, monkeypatch):
+    monkeypatch.setenv("SIGNOFF_LEASE", "0.5")
+
+    def die(order):
+        shop.during = lambda order: None
+        raise Died
+
+    shop = Shop(die)
+    first, second = (Chat(refunds("o-1"), tools=[shop.tool(idempotent=True)]) for _ in range(2))
+    [crashed], [asked] = first.say(), second.say()
+    second.decide(asked, APPROVE)
+    with pytest.raises(Died):
+        first.resume(APPROVE)
+    [waits] = second.run(None)
+    assert (crashed.value["request_id"][:8] in waits.value["error"], shop.paid) == (True, {})
+    second.advance(days=1, seconds=1)
+    assert (second.run(None), shop.paid, first.request(crashed).status) == ([], {"o-1": 25}, "unknown")
+
+
+async def test_a_run_that_is_cancelled_while_its_call_waits_for_the_subject_pays_nothing_later(policy):
+    policy(CAP.format("refund"))
+    started, go_on = threading.Event(), threading.Event()
+    shop = Shop(lambda order: started.set() or go_on.wait(30))
+    first, second = (Chat([call("refund", order="o-1", amount=1)], tools=[shop.tool()]) for _ in range(2))
+    holder = asyncio.create_task(first.graph.ainvoke({"messages": "Go."}, first.config))
+    await asyncio.to_thread(started.wait, 30)
+    waiter = asyncio.create_task(second.graph.ainvoke({"messages": "Go."}, second.config))
+    await asyncio.to_thread(until, lambda: shop.previews == 2)
+    waiter.cancel()
+    await asyncio.wait([waiter])
+    go_on.set()
+    await holder
+    await asyncio.to_thread(until, lambda: not second.signoff.executor._busy)
+    assert shop.paid == {"o-1": 1}
+
+
+def test_an_approval_goes_past_only_the_overdue_calls_that_its_giver_was_told_of(policy):
+    policy('[[rule]]\ntool = "credit"\neffect = "allow"')
+    go_on, shop = threading.Event(), Shop()
+    hangs = Shop(lambda order: go_on.wait(30)).tool("credit", timeout=0.05)
+    chat = Chat(refunds("o-1"), tools=[shop.tool()])
+
+    def hang(count):
+        pool.submit(Chat(refunds("o-1", name="credit"), tools=[hangs]).say)
+        until(lambda: len(listing.list_requests(chat.ledger.db, LOCAL, statuses=["unknown"]).items) == count)
+
+    with ThreadPoolExecutor(2) as pool:
+        hang(1)
+        chat.decide(chat.say()[0], APPROVE)
+        hang(2)
+        again, paid = chat.run(None), dict(shop.paid)
+        for one in again:
+            chat.decide(one, APPROVE)
+        after = chat.run(None)
+        go_on.set()
+    assert (len(again), paid, after, shop.paid) == (1, {}, [], {"o-1": 25})
+
+
+def test_two_calls_that_each_need_the_others_subject_do_not_wait_for_ever(policy, monkeypatch):
     monkeypatch.setenv("SIGNOFF_LEASE", "1")
     policy(CAP.format("*"))
     shop, first_pass = Shop(), threading.Barrier(2, timeout=30)
@@ -161,8 +243,8 @@ def test_two_calls_that_each_need_the_others_subject_ask_a_person_in_place_of_wa
         return inner.invoke({"order": "o-2" if order == "o-1" else "o-1", "amount": amount})
 
     asked = Chat(refunds("o-1", "o-2", name="swap"), tools=[swap]).say()
-    assert len(asked) == 2 and all("has the same subject" in one.value["warning"] for one in asked)
-    assert not shop.paid
+    assert asked and all("has the same subject" in one.value["warning"] for one in asked)
+    assert shop.paid.total() == 25 * (2 - len(asked))  # once one has paused, the other may go on
 
 
 def test_no_rule_goes_past_an_unknown_call_on_its_subject_until_that_is_settled(policy):

@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from signoff import OutcomeUnknown, gated
 from signoff.policy.rules import parse_policy
 
-TIME_LIMIT = 30
+TIME_LIMIT = 16
 WITH_FACTS = ("refund", "credit")
 IDEMPOTENT = ("credit", "transfer")
 BANK = ContextVar("bank")
@@ -38,12 +38,7 @@ class Bank:
     def __init__(self, scheduler, promises):
         self._scheduler, self._promises = scheduler, promises
         self.paid, self.effects, self.at_work = Counter(), set(), Counter()
-        self.durations = {
-            0.02: 40,
-            7: 2,
-            14: 2,
-            TIME_LIMIT + 5: 1,
-        }  # of a call in seconds, with their weights
+        self.durations = {0.02: 40, 4: 1, 14: 1, TIME_LIMIT + 5: 1}  # in seconds, with their weights
         self.trouble = 0.04  # the share of calls that fail, and of those that lose their answer
 
     def facts(self, order):

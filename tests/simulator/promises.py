@@ -7,8 +7,9 @@ for the order of events, and use none of the core's code.
 import json
 from collections import Counter, defaultdict
 
+from signoff.core.request import digest
 from signoff.ledger import audit
-from tests.simulator.company import BY_TEXT, IDEMPOTENT, WITH_FACTS
+from tests.simulator.company import BY_TEXT, IDEMPOTENT, WITH_FACTS, Rule
 from tests.simulator.scheduler import Broken
 
 OPEN = ("pending", "approved", "running")
@@ -32,6 +33,7 @@ class Promises:
         self.acknowledged = Counter()  # by request and person
         self.granted, self.revoked, self.grant_of = {}, set(), {}
         self.starts, self.entries, self.spent = defaultdict(list), Counter(), Counter()
+        self.overdue = set()
         self.beyond_the_fence = set()  # orders changed by a worker that the ledger had taken for dead
         self.tally = Counter()  # of what happened, to show that the runs go somewhere
 
@@ -81,6 +83,8 @@ class Promises:
             case "unknown" | "released" if not self._simulation.had_faults:
                 died = event == "released" or "died" in data["result"]
                 require(not died, "Never lost", "a live worker lost its lease")
+        if event == "unknown" and "did not finish within" in data["result"]:
+            self.overdue.add(id)
         if event in _STATUS_AFTER:
             self.status[id] = _STATUS_AFTER[event]
 
@@ -105,13 +109,12 @@ class Promises:
         order, approvers = args["order"], data["approvers"]
         (rule, read_facts), paid = self._rule_for(id), self._simulation.bank.paid[order]
         if name in WITH_FACTS and (read_facts or approvers):
-            running = [other for other, status in self.status.items() if status == "running"]
-            rivals = [self.requests[other]["call"] for other in running]
-            busy = any(call["name"] in WITH_FACTS and call["args"]["order"] == order for call in rivals)
-            approved(not busy, "while another call ran on its subject")
+            self._check_subject(id, order, approved)
         exact = name in WITH_FACTS and order not in self.beyond_the_fence
-        if read_facts and not exact:
+        if read_facts and not exact and not approvers:
             return
+        if read_facts and not exact:
+            rule = Rule()  # whichever rule held, it asked for one approval at least
         approved(rule.effect != "deny", "though today's facts and policy deny it")
         if rule.budget and (rule.effect == "ask" or not approvers):
             self.spent[rule] += args["amount"]
@@ -122,7 +125,7 @@ class Promises:
         saw = {
             who
             for who, kind, seen, facts in self.sent[id]
-            if kind != "reject" and seen == args and (facts == paid or not exact)
+            if who in approvers and kind != "reject" and seen == args and (facts == paid or not exact)
         }
         if not saw and (grant := self.granted.get(self.grant_of.get(id))):
             first = self.requests[grant["of"]]
@@ -133,21 +136,43 @@ class Promises:
         else:
             approved(len(saw) >= rule.approvals, "without approvals of these arguments and today's facts")
 
+    def _check_subject(self, id, order, approved):
+        review = self.requests[id]["review"]
+        votes = [vote for vote in review["votes"] if vote["revision"] == review["revision"]]
+        by_a_person = any(not vote["grant"] for vote in votes)
+        for other, status in self.status.items():
+            call = self.requests[other]["call"]
+            if (
+                other != id
+                and self.starts[other]
+                and call["name"] in WITH_FACTS
+                and call["args"]["order"] == order
+            ):
+                approved(status not in OPEN, "while another call ran on its subject")
+                told = by_a_person and (other not in self.overdue or other[:8] in str(review["held"]))
+                approved(status != "unknown" or told, "past an unsettled call that nobody was told of")
+
     def _check_request(self, id, request):
         status, votes = (
             request["status"],
             Counter(vote["voter"]["name"] for vote in request["review"]["votes"]),
         )
-        # Asking again and being allowed leave no status of their own on the trail.
-        told = self.status[id] == status or {self.status[id], status} == {"pending", "approved"}
+        allowed = (self.status[id], status, bool(votes)) == (
+            "pending",
+            "approved",
+            False,
+        )  # it leaves no event
+        told = allowed or self.status[id] == status
         require(told, "On the record", f"{id[:8]} is {status}, and the trail says {self.status[id]}")
         if status in NEVER_RAN:
             require(not self.starts[id], "On the record", f"{id[:8]} has started, and is {status}")
-        if status == "done":
-            require(id in self._simulation.bank.effects, "On the record", f"{id[:8]} is done, with no effect")
+        # An idempotent call's first worker may have had the effect all the same.
+        if status == "done" or (status == "failed" and request["call"]["name"] not in IDEMPOTENT):
+            true = (id in self._simulation.bank.effects) == (status == "done")
+            require(true, "On the record", f"{id[:8]} is {status}, which the bank does not bear out")
         kept = all(votes[who] >= count for (of, who), count in self.acknowledged.items() if of == id)
         require(kept, "Never lost", f"an acknowledged decision on {id[:8]} is gone")
-        if status == "cancelled":
+        if status in ("cancelled", "expired") and self._simulation.scheduler.time < 86400:
             require(id in self._simulation.withdrawn, "Never lost", f"{id[:8]} ended: {request['result']}")
 
     def acknowledge(self, id, who):
@@ -163,7 +188,10 @@ class Promises:
         if self.status[id] not in OPEN:
             self.beyond_the_fence.add(args["order"])
 
-    def at_the_end(self):
+    def at_the_end(self, threads):
+        for task, told in (result for thread in threads for result in thread.results.items()):
+            true = told in ("unknown", self.status[digest(task)])
+            require(true, "Never stuck", f"the model was told that {task} is {told}")
         db = self._simulation.db
         require(audit.verify(db).problem is None, "On the record", "the trail does not verify")
         counted = db.rows("SELECT lane, awaits, requester, waiting FROM signoff_tallies WHERE waiting <> 0")

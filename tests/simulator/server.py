@@ -73,7 +73,7 @@ class Server:
         (name, args), executor, drive = thread.calls[task], process.signoff.executor, self._scheduler.drive
         spec, job = TOOLS[name], process.job(digest(task))
         origin = Origin(conversation=thread.id, turn="1", place=task, call_id=task, wake="agent")
-        if request := executor.look(job).request:
+        if request := executor.look(job):
             request = process.signoff.ledger.refresh(request)
         else:
             submit = partial(Submission, job.request_id, "ann", origin=origin)

@@ -80,7 +80,7 @@ class Process:
     def _attend(self, request_id):
         job, executor = self.job(request_id), self.signoff.executor
         with suppress(Unavailable):
-            request = executor.look(job).request
+            request = executor.look(job)
             read = partial(reread, TOOLS[request.call.name])
             request, _ = self._scheduler.drive(executor.start(job, request, read, follow=False))
             if job.holds(request):
@@ -119,7 +119,7 @@ class Simulation:
                         "Never stuck",
                         self.promises.status,
                     )
-                self.promises.at_the_end()
+                self.promises.at_the_end(self.server.threads.values())
         finally:
             self.scheduler.close()
             self.db.close()
@@ -236,6 +236,8 @@ class Simulation:
                 self.ask(lambda process: over_http.renew(process.signoff, ANN, id, token))
 
         while (status := self.promises.requests[id]["status"]) in OPEN:
+            if self.promises.grant_of.get(id) and self.scheduler.chance(0.7):
+                self.revoke()  # between the grant's approval and the claim
             claimed = status == "approved" and self.ask(lambda p: over_http.claim(p.signoff, ANN, id, token))
             if not claimed or isinstance(claimed, Conflict):
                 self.scheduler.sleep(1)
@@ -351,7 +353,7 @@ class Simulation:
     def jump(self):
         """For the actors that were about to go on, this is a stall of their process."""
         self.had_faults = True
-        self.scheduler.time += self.random.choice([13, 13, 40, 3600])
+        self.scheduler.time += self.random.choice([13, 13, 40, 3600, 8 * 86400])
 
 
 def run_seeds(seeds):

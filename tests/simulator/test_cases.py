@@ -72,7 +72,7 @@ def test_two_refunds_at_once_under_a_grant_take_turns_and_neither_fails():
 
 @pytest.mark.parametrize(
     ("second", "orders", "seconds", "seeds"),
-    [("refund", 1, 7, 5), ("refund", 1, 25, 5), ("credit", 1, 0.3, 10), ("refund", 30, 0.3, 1)],
+    [("refund", 1, 7, 5), ("refund", 1, 14, 5), ("credit", 1, 0.3, 10), ("refund", 30, 0.3, 1)],
 )
 def test_of_two_calls_approved_together_for_one_order_the_second_is_asked_about_again(
     second, orders, seconds, seeds

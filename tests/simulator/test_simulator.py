@@ -60,6 +60,8 @@ def _only_while_running(world, subjects, rivals=World.rivals):
 GUARDS = {
     "subject": (World, "rivals", lambda *_: [], "while another call ran|today's facts"),
     "subject's version": (World, "rivals", _only_while_running, "today's facts"),
+    "unsettled call": (execution, "doubt_about_facts", lambda *_: None, "past an unsettled call"),
+    "ended grant": (World, "why_grant_ended", lambda *_: None, "under an ended grant"),
     "policy version": (Signoff, "_rules", _policy_in_memory, "Only what was approved runs"),
     "claim token": (execution, "holds_claim", lambda *_: True, "Never twice"),
     "lease": (execution, "due_at", _no_deadline_while_running, "Never stuck"),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Protocol
 
-from signoff.core import grants, recheck, review
+from signoff.core import grants, reasons, recheck, review
 from signoff.core.change import Change, Event, changed
 from signoff.core.reasons import Why
 from signoff.core.request import Call, Charge, Person, Reading, Request, Verdict
@@ -18,7 +18,7 @@ from signoff.core.transitions import TRANSITIONS, call_off, move
 from signoff.errors import Conflict
 
 MAX_ATTEMPTS = 5  # an idempotent tool that kills its worker every time must stop somewhere
-_TO_CLAIM = timedelta(days=1)  # the least time that an approval waits for its HTTP caller
+_TO_CLAIM = timedelta(days=1)  # the least time that an approval waits for its HTTP caller, or for a retry
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Claim:
 
     token: str  # the fencing token: only its holder can renew the lease or report the outcome
     reading: Reading
-    exempt: tuple[str, ...] = ()  # the requests that this call runs inside, and those that its preview made
+    inside: tuple[str, ...] = ()  # the requests that this call runs inside, whose hold it inherits
     can_wait: bool = True  # for its subject to be free
 
 
@@ -85,28 +85,31 @@ def start(change: Change, claim: Claim, world: World) -> None:
         return
     if reading.of != request.call:
         raise Outdated
-    retry = request.execution.started  # its first attempt was checked, and has spent from its budgets
+    # A call that goes on after a crash or a pause has passed its budgets, and can no longer be asked about.
+    first = not request.execution.started
     verdict = world.judge(reading.call or request.call, request.requester)
-    relied = not retry and relies_on_facts(request, verdict, reading)
+    relied = relies_on_facts(request, verdict, reading)
     if relied and (rival := rival_in_the_way(request, claim, world)):
         if claim.can_wait:
             raise Outdated(rival)
-        if _approved_by_a_person(request):
-            return
+        if _approved_by_a_person(request) or not first:
+            return  # it stays approved. Any other call is held for a person below, by `doubt_about_facts`
 
     if check_again(change, reading, world, starting=True).status != "approved":
         return
     request = change.new
-    if not retry:
-        denial, hold = screen(request, verdict, world)
-        if denial:
-            change.step(call_off(request, "deny", denial))
-            return
-        if hold := hold or (doubt_about_facts(request, claim, world) if relied else None):
-            change.step(
-                _ask_a_person(request, verdict, hold, world.now), Event("changed", "system", {"why": hold})
-            )
-            return
+    denial, hold = screen(request, verdict, world) if first else (None, None)
+    hold = hold or (doubt_about_facts(request, claim, world) if relied else None)
+    if relied and not first and (hold or verdict.effect != "allow"):
+        denial = Why.moved_while_paused()
+    if denial:
+        change.step(call_off(request, "deny", denial))
+        return
+    if hold:
+        change.step(
+            _ask_a_person(request, verdict, hold, world.now), Event("changed", "system", {"why": hold})
+        )
+        return
     if world.freeze_on(request):
         return
 
@@ -116,7 +119,7 @@ def start(change: Change, claim: Claim, world: World) -> None:
         started=True,
         attempts=request.execution.attempts + 1,
     )
-    if not retry:
+    if first:
         change.charges = _charges(request, verdict)
         running = running.with_execution(subjects=reading.subjects, relied_on_facts=relied)
     change.step(running)
@@ -158,7 +161,7 @@ def relies_on_facts(request: Request, verdict: Verdict, reading: Reading) -> boo
 
 def _rivals(request: Request, claim: Claim, world: World) -> list[Rival]:
     found = world.rivals(claim.reading.subjects)
-    return [rival for rival in found if rival.request.id not in (request.id, *claim.exempt)]
+    return [rival for rival in found if rival.request.id not in (request.id, *claim.inside)]
 
 
 def _holds_its_subjects(request: Request) -> bool:
@@ -176,27 +179,19 @@ def rival_in_the_way(request: Request, claim: Claim, world: World) -> Request | 
 def doubt_about_facts(request: Request, claim: Claim, world: World) -> str | None:
     """Why a person must look first: the facts cannot show what an unsettled call on the subject will do.
 
-    No rule or grant goes past such a call. An approval does, unless the call may still be at work and the
-    approver was not told of it.
+    No rule or grant goes past such a call. An approval does, unless the call has outlasted its time limit,
+    and so may still be at work, and the approver was not told of it.
     """
-    by_a_person = _approved_by_a_person(request)
-    blocking = None if claim.can_wait else rival_in_the_way(request, claim, world)
     others = [rival.request for rival in _rivals(request, claim, world)]
-    unsettled = [other for other in others if _may_still_act(other)]
-    if not by_a_person:
-        unsettled += [other for other in others if other.status == "unknown" or other == blocking]
-    if not unsettled:
-        return None
-    why = Why.subject_unsettled(id=unsettled[0].id[:8])
-    return None if by_a_person and request.review.held == why else why
-
-
-def _may_still_act(request: Request) -> bool:
-    """It has outlasted its time limit, or it has paused and will go on without being judged again."""
-    execution = request.execution
-    if request.status == "approved":
-        return execution.relied_on_facts and not execution.attempts
-    return request.status == "unknown" and execution.overdue
+    unsettled = [other for other in others if other.status == "unknown"]
+    if _approved_by_a_person(request):
+        told = reasons.find(request.review.held, Why.subject_unsettled)
+        if all(told and other.id[:8] in told.params["id"] for other in unsettled if other.execution.overdue):
+            return None
+    elif not claim.can_wait and (blocking := rival_in_the_way(request, claim, world)):
+        unsettled.append(blocking)
+    ids = ", ".join(sorted({other.id[:8] for other in unsettled}))
+    return Why.subject_unsettled(id=ids) if ids else None
 
 
 def _approved_by_a_person(request: Request) -> bool:
@@ -206,7 +201,8 @@ def _approved_by_a_person(request: Request) -> bool:
 def _ask_a_person(request: Request, verdict: Verdict, why: str, at: datetime) -> Request:
     if review.approvers(request):
         request = review.new_revision(request, request.call)
-    return review.count_votes(review.add_rule(request, verdict.but(effect="ask"), at).with_review(held=why))
+    held = reasons.join([reasons.find(request.review.held, Why.restored) or "", why])
+    return review.count_votes(review.add_rule(request, verdict.but(effect="ask"), at).with_review(held=held))
 
 
 # Budgets and freezes
@@ -254,21 +250,24 @@ def renew(request: Request, token: str, until: datetime, slow: bool) -> Request:
     )
 
 
-def finish(change: Change, token: str, outcome: Outcome) -> None:
+def finish(change: Change, token: str, outcome: Outcome, now: datetime) -> None:
     """A worker's word counts until the request is settled or claimed again, even if its lease has lapsed."""
     request = change.new
     if not holds_claim(request, token) or request.status not in TRANSITIONS[outcome.step][0]:
         if found := {"finish": "done", "fail": "failed"}.get(outcome.step):  # too late, but on the record
             change.step(request, Event("reported", "system", {"outcome": found, "result": outcome.result}))
     elif outcome.step == "release":
-        change.step(_release(request).with_execution(attempts=request.execution.attempts - outcome.paused))
+        attempts = request.execution.attempts - 1 if outcome.paused else request.execution.attempts
+        change.step(_release(request.with_execution(attempts=attempts), now))
     else:
         ended = move(request, outcome.step, outcome.result)
         change.step(ended.with_execution(output=outcome.output, overdue=outcome.overdue))
 
 
-def _release(request: Request) -> Request:
-    return move(request, "release").with_execution(claim=None, lease_until=None)
+def _release(request: Request, at: datetime) -> Request:
+    """A call holds its subjects until it is retried. So it must not wait for that for ever."""
+    deadline = at + _TO_CLAIM if request.execution.subjects and not request.is_paused else None
+    return move(request, "release").with_execution(claim=None, lease_until=deadline)
 
 
 def settle(request: Request, person: Person, happened: bool) -> Request:
@@ -282,7 +281,7 @@ def settle(request: Request, person: Person, happened: bool) -> Request:
 
 def due_at(request: Request) -> datetime | None:
     """When time alone next changes the request."""
-    if request.status == "running":
+    if request.status == "running" or (request.status == "approved" and request.execution.lease_until):
         return request.execution.lease_until
     if request.status == "approved" and request.origin.via == "http":  # its caller may never come back
         approved_at = max((vote.at for vote in request.review.votes), default=request.created_at)
@@ -300,5 +299,5 @@ def advance(request: Request, at: datetime) -> Request:
     if request.status == "approved":
         return call_off(request, "cancel", Why.not_claimed())
     if request.call.idempotent and request.execution.attempts < MAX_ATTEMPTS:
-        return _release(request)
+        return _release(request, at)
     return move(request, "lose_track", Why.worker_died())

@@ -44,6 +44,10 @@ class Why(Enum):
         "its arguments were different each time that it reached the gate, so no approval could cover them. "
         "Middleware that adds a value must add the same one on a resume"
     )
+    moved_while_paused = (
+        "its facts or the policy changed while it was paused, and no rule allows it now. "
+        "What it did before the pause stays done"
+    )
     not_offered = "the tool {tool} is no longer offered over MCP"
     needs_a_graph = "it paused or handed over, which only a graph can follow"
     changed_between_attempts = "it has changed since the first attempt"

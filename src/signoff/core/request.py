@@ -335,6 +335,11 @@ class Request(Value):
         return self.call.answer_schema is not None
 
     @property
+    def is_paused(self) -> bool:
+        """It has started, and stopped by itself to wait for input. That does not count as an attempt."""
+        return self.execution.started and not self.execution.attempts
+
+    @property
     def risk(self) -> Risk:
         return max((verdict.risk for verdict in self.review.verdicts), key=RISKS.index)
 

@@ -42,6 +42,10 @@ class Asker(NamedTuple):
 asker: ContextVar[Asker] = ContextVar("signoff_asker")
 
 
+def in_a_preview() -> bool:
+    return asker.get(None) is not None
+
+
 @contextmanager
 def asked_by(requester: str, conversation: str) -> Iterator[None]:
     token = asker.set(Asker(requester, conversation))
@@ -52,9 +56,9 @@ def asked_by(requester: str, conversation: str) -> Iterator[None]:
 
 
 def reread(tool: Tool, request: Request) -> Reading:
-    """A call that has started is not previewed again, since its first attempt may have moved the facts."""
+    """A retry is not previewed again, since the first attempt may itself have moved the facts."""
     call = request.call
-    if request.execution.started:
+    if request.execution.started and not (request.is_paused and request.execution.relied_on_facts):
         changed = request.execution.attempts and call.tool_id not in ("", tool.id)
         return Reading(call, objection=Why.changed_between_attempts() if changed else None)
     with asked_by(request.requester, request.origin.conversation):

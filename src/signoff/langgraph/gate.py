@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import set_config_context
@@ -24,7 +25,7 @@ from signoff.core.limits import check_limits
 from signoff.core.opening import Sibling, Submission, Waiting
 from signoff.core.reasons import Why
 from signoff.core.request import OPEN, Args, Call, Origin, Reading, Request, same
-from signoff.core.tools import asked_by, reread
+from signoff.core.tools import asked_by, in_a_preview, reread
 from signoff.deployment import Signoff
 from signoff.errors import Invalid, SignoffError, Unavailable
 from signoff.executor import Job, Ran, Steps, adrive, drive
@@ -68,7 +69,8 @@ class Gate:
         self._args = {k: v for k, v in given.items() if k not in self._injected and k != RUNTIME}
         self._state = next((v.state for v in given.values() if isinstance(v, ToolRuntime)), state)
         self._task = str(config.get("configurable", {}).get("checkpoint_ns", ""))
-        self._job = Job("")
+        self.job = Job("")
+        self._heard: list[str] = []  # digests of the answers that this pass of the task has taken
         self._look: World  # the ledger, as this pass of the task found it
         self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
 
@@ -91,7 +93,7 @@ class Gate:
     @contextmanager
     def _attending(self) -> Iterator[None]:
         try:
-            with self._signoff.executor.busy(self._job):
+            with self._signoff.executor.busy(self.job):
                 yield
         except Unavailable as error:
             raise Postponed(str(error)) from None
@@ -101,16 +103,18 @@ class Gate:
         try:
             check_limits(self._args)
             position = locate(name, self._identifying_args(), call_id, self._state, self._config)
+            if in_a_preview():  # each reading must look afresh, where a replay would get a stored result
+                position = replace(position, request_id=uuid4().hex)
             request, new = yield from self._find_or_open(position)
         except Invalid as error:
             return results.reply(name, call_id, f"{name} was not run. {error}")
         while request.status in OPEN:
-            if self._job.holds(request):
+            if self.job.holds(request):
                 return (yield from self._run(request, work))
             if request.status == "pending":
                 request = self._wait(request, position, new)
                 continue
-            request, obstacle = yield from self._signoff.executor.start(self._job, request, self._reread)
+            request, obstacle = yield from self._signoff.executor.start(self.job, request, self._reread)
             if obstacle:
                 waiting.for_a_wake_up(self._signoff, request, f"It is approved, and waits. {obstacle}")
         return results.replay(request, self._task)
@@ -133,9 +137,9 @@ class Gate:
 
     def _find_or_open(self, position: Position) -> Steps[tuple[Request, bool]]:
         """Also says whether the request is new."""
-        signoff, self._job.request_id = self._signoff, position.request_id
+        signoff, self.job.request_id = self._signoff, position.request_id
         wiring.wait_for_server(signoff, position)
-        self._look = signoff.executor.look(self._job)
+        self._look = signoff.executor.snapshot(self.job)
         found = self._look.request
         request = found or (yield from self._open(position))
         if position.superseded:
@@ -202,7 +206,7 @@ class Gate:
                 reason_not_to_ask=reason_not_to_ask,
             )
 
-        request = yield from signoff.executor.open(self._job, read, submit)
+        request = yield from signoff.executor.open(self.job, read, submit)
         for request_id in earlier_passes:
             ledger.cancel(request_id, Why.unstable_arguments())
         return request
@@ -221,7 +225,7 @@ class Gate:
         """Raises LangGraph's interrupt for as long as the request is pending."""
         claim = None
         if not new:
-            claim = self._signoff.executor.claim(self._job, partial(self._reread, request))
+            claim = self._signoff.executor.claim(self.job, partial(self._reread, request))
             if (request := self._ledger.refresh(request, claim.reading, self._look)).status != "pending":
                 return request
         if position.graph_id and self._signoff.server:
@@ -232,7 +236,9 @@ class Gate:
             return self._ledger.cancel(request.id, refusal)
         # The facts have just been read, so an approval can start the call in its own transaction.
         usable = claim and claim.reading.call and not self._signoff.executor.stopping
-        return waiting.in_process(self._signoff, request, position.task, claim if usable else None, new=new)
+        return waiting.in_process(
+            self._signoff, request, position.task, claim if usable else None, self._heard, new=new
+        )
 
     def _reread(self, request: Request) -> Reading:
         with set_config_context(self._config) as context:  # a preview may read the run's config

@@ -96,7 +96,13 @@ class GatedTool(BaseTool):
             work = asyncio.ensure_future(gate.athrough(partial(await_tool, self.inner, **kwargs)))
         # `wait` cancels neither, so a cancelled run cannot part an effect from its record.
         signoff.executor.keep(work)
-        await asyncio.wait([work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            await asyncio.wait(
+                [work, asyncio.wrap_future(gate.given_up)], return_when=asyncio.FIRST_COMPLETED
+            )
+        except asyncio.CancelledError:
+            gate.job.abandoned = True
+            raise
         result = work.result() if work.done() else gate.given_up.result()
         work.cancel()  # stops an async tool that is past its time; a thread can only be left behind
         if one_by_one.wanted(signoff, config := ensure_config(config)):

@@ -40,11 +40,14 @@ def for_a_wake_up(signoff: Signoff, request: Request, why: str | None = None) ->
         _ask(request, people, why)
 
 
-def in_process(signoff: Signoff, request: Request, task: str, claim: Claim | None, *, new: bool) -> Request:
+def in_process(
+    signoff: Signoff, request: Request, task: str, claim: Claim | None, heard: list[str], *, new: bool
+) -> Request:
     """Raises LangGraph's interrupt, or returns the request once an answer has decided it.
 
     LangGraph replays each earlier answer before it gives a new one. Only one that comes after those already
-    counted, to a request that was showing, can be a decision.
+    counted, to a request that was showing, can be a decision. A request may ask again within one pass of its
+    task, so the count, `heard`, belongs to the pass.
     """
     ledger, people = signoff.ledger, signoff.people.everyone()
     person = Person(request.requester, operator=signoff.people.is_operator(request.requester))
@@ -53,7 +56,6 @@ def in_process(signoff: Signoff, request: Request, task: str, claim: Claim | Non
     addressed = get_config()["configurable"].get(private.RESUME_MAP) or {}
     by_last_id = shown.get("interrupt_id") in addressed
     by_id = by_last_id or _first_interrupt(request.origin.place) in addressed
-    heard: list[str] = []
     try:
         while True:
             value = _ask(request, people, error)

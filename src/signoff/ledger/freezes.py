@@ -33,7 +33,7 @@ def in_force(connection: Connection) -> list[Freeze]:
 
 def stopping(connection: Connection, request: Request) -> Freeze | None:
     """A call that only goes on after a pause of its own is not starting. The calls that it makes are."""
-    if request.is_question or (request.execution.started and not request.execution.attempts):
+    if request.is_question or request.is_paused:
         return None
     name = request.call.name.lower()
     return next((freeze for freeze in in_force(connection) if fnmatchcase(name, freeze.tool)), None)

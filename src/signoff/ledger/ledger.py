@@ -95,8 +95,10 @@ class Ledger:
 
     def open(self, new: Submission, claim: Claim | None = None) -> Request:
         """Store a new call's request, or return the one that has its id. Raises `Invalid` and `Outdated`."""
-        # Preparing to wait runs the caller's code, which must not hold the lock. So the verdict is foreseen.
-        if not opening.needs_a_person(new.call, self.rules(self.db.read, 0).judge(new.call, new.requester)):
+        # Preparing to wait runs the caller's code, which must not hold the lock. So the policy in memory says
+        # beforehand whether that is likely to be needed. Only the transaction's verdict counts.
+        likely = self.rules(self.db.read, 0).judge(new.call, new.requester)
+        if not opening.needs_a_person(new.call, likely):
             with suppress(MustAsk):
                 return self._open(new, None, claim)
         waiting, real = new.prepare_to_wait(new.origin), secrets.reveal(new.call)
@@ -129,8 +131,8 @@ class Ledger:
         return change.new
 
     def finish(self, request_id: str, token: str, outcome: Outcome) -> Request:
-        with self._command(request_id) as (change, _):
-            execution.finish(change, token, outcome)
+        with self._command(request_id) as (change, world):
+            execution.finish(change, token, outcome, world.now)
         return change.new
 
     # Decide

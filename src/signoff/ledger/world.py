@@ -119,7 +119,7 @@ class World:
 
     def judge(self, call: Call, requester: str) -> Verdict:
         """A command sees one verdict on a call, also under a rule that reads the time."""
-        if not (known := [verdict for judged, verdict in self._judged if judged is call]):
+        if not (known := [verdict for judged, verdict in self._judged if _is_copy(judged, call)]):
             self._judged.append((call, verdict := self._rules.judge(call, requester)))
             return verdict
         return known[0]
@@ -183,3 +183,7 @@ class World:
         if not other or not (other.erased or other.call.args == request.call.args):
             return None
         return other.id if self.now - (other.execution.lease_until or other.created_at) < _LATELY else None
+
+
+def _is_copy(one: Call, other: Call) -> bool:
+    return one.args is other.args and one.facts is other.facts

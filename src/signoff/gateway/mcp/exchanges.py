@@ -32,7 +32,7 @@ class Exchanges:
 
     async def begin(self, exchange: Exchange, offer: Offer, args: Args) -> Request:
         """The call's request. One that may run unasked has started, and has ended if it is quick."""
-        opened, ended = Future[Request](), Future[Request]()
+        opened, ended, job = Future[Request](), Future[Request](), Job("", exchange.id)
         for future in (opened, ended):
             future.set_running_or_notify_cancel()  # the client's leaving stops nothing
 
@@ -41,7 +41,7 @@ class Exchanges:
                 ended.set_result(request)
 
         def work() -> None:
-            with self._signoff.executor.busy(job := Job("", exchange.id)):
+            with self._signoff.executor.busy(job):
                 try:
                     request = drive(calls.open_or_join(self._signoff, exchange, job, offer.spec, args))
                 except BaseException as error:
@@ -59,6 +59,7 @@ class Exchanges:
             request = await asyncio.wrap_future(opened)
             await asyncio.wait([asyncio.wrap_future(ended)], timeout=_QUICK)
         except asyncio.CancelledError:
+            job.abandoned = True
             self._aside(partial(leave, opened))
             raise
         return ended.result() if ended.done() else request

@@ -102,7 +102,7 @@ class Runner:
 
     def start_and_run(self, job: Job, offer: Offer) -> Steps[None]:
         executor = self._signoff.executor
-        request = executor.look(job).request
+        request = executor.look(job)
         if request and request.status == "approved":
             request, _ = yield from executor.start(job, request, partial(reread, offer.spec), follow=False)
             if job.holds(request):
