@@ -120,9 +120,8 @@ class Signoff:
         check_routes(policy, self.settings)
         with self.db.write() as connection:
             version = policies.record(connection, policy.text, author, at := self.clock())
-            replace(self.grants, rule_keys=lambda: policy.keys).live(
-                connection, at
-            )  # ends those of old rules
+            # Listing the grants ends those whose rules are gone.
+            replace(self.grants, rule_keys=lambda: policy.keys).live(connection, at)
         self._adopt(policy, version)
 
     def follow_policy(self) -> None:

@@ -363,3 +363,16 @@ def test_a_worker_reads_the_facts_with_its_own_tool_though_no_search_would_find_
     monkeypatch.setattr(chat.signoff.tools, "exact", lambda request: None)
     shop.paid["o-1"] = 5
     assert (len(chat.run(None)), shop.paid) == (1, {"o-1": 5})
+
+
+def test_an_edit_does_not_approve_facts_that_move_while_it_is_checked():
+    shop = Shop()
+
+    def facts(args):
+        if args["amount"] == 5:
+            shop.paid["o-1"] = 20
+        return shop.facts(args)
+
+    chat = Chat(refunds("o-1"), tools=[shop.tool(preview=facts)])
+    with pytest.raises(Conflict, match="Look again"):
+        chat.decide(chat.say()[0], edit("refund", amount=5))

@@ -188,6 +188,8 @@ class Ledger:
             return _Checked(decision.but(type="approve"), None, reading)
         if decision.type == "approve":
             raise Invalid("The approval carries other arguments than the request has. To change them, edit.")
+        # The edit has just been previewed. Its editor must not approve facts that moved before that.
+        review.check_answerable(self.refresh(request), person, decision.revision)
         return _Checked(decision, edited, reading)
 
     def revise(self, request: Request, changes: Args) -> tuple[Call, Verdict] | None:
