@@ -145,7 +145,7 @@ async def _times(rounds: int, slow_rounds: int) -> None:
     async with production(peer.previewed(peer.pay_slowly)) as fenced, production(peer.pay_slowly) as plain:
         times = [((await fenced.cycle(10))[1], (await plain.cycle(10))[1]) for _ in range(slow_rounds)]
     ten_subjects, no_preview = (1000 * median(side) for side in zip(*times, strict=True))
-    report("10 approved calls of 0.3 s", "ms", ten_subjects=ten_subjects, no_preview=no_preview)
+    report("Ten approved calls that are slow", "ms", ten_subjects=ten_subjects, no_preview=no_preview)
 
 
 def main(scale: float = 1) -> None:

@@ -163,10 +163,11 @@ class Simulation:
             self.scheduler.spawn(person.name, partial(self.reviewer, person))
 
     def _after_a_while(self, work):
-        """Troubles come right after some commit, since time alone would seldom hit a call in mid-course."""
-        events, deadline = self.random.randint(1, 12), self.scheduler.time + 5
-        while self.promises.tally.total() <= events and self.scheduler.time < deadline:
-            self.scheduler.sleep(self.random.uniform(0, 0.1))
+        """Time alone would seldom hit a call in mid-course, so a trouble waits for an event."""
+        tally, deadline = self.promises.tally, self.scheduler.time + 5
+        starts, events = (1, 0) if self.scheduler.chance(0.4) else (0, self.random.randint(2, 13))
+        while (tally["running"] < starts or tally.total() < events) and self.scheduler.time < deadline:
+            self.scheduler.sleep(self.random.uniform(0, 0.06))
         self.scheduler.log(work.__name__)
         work()
 
