@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 BATCH = 4  # on a loaded machine a larger batch shares the CPU until all of it times out, and does so again
 _WHILE_BUSY = 0.3  # seconds between looks at a thread that is running
+_AFTER_WAKING = 2.0  # seconds for which a woken run is left alone, unless there is more for it to do
 _IN_MEMORY = LEASE_SECONDS / 2  # how far the next look may be from the stored one, before that is moved
 
 
@@ -55,6 +56,7 @@ class Waker:
         self._signoff, self._threads = signoff, threads
         self._ledger, self._wakeups = signoff.ledger, signoff.wakeups
         self._following: dict[str, tuple[float, Wakeup]] = {}  # by thread: when to look next, and its row
+        self._woken: dict[str, tuple[float, list[Request]]] = {}  # by thread: until when, and what was open
 
     def due(self) -> list[Wakeup]:
         """At most `BATCH`, from both ends of the queue.
@@ -63,6 +65,9 @@ class Waker:
         threads, which are due again and again, starve no other.
         """
         self._notice_changes()
+        self._woken = {
+            thread_id: woken for thread_id, woken in self._woken.items() if thread_id in self._following
+        }
         queue = [(wakeup.wake_at or 0, wakeup) for wakeup in self._wakeups.due(BATCH, [*self._following])]
         queue += [(at, wakeup) for at, wakeup in self._following.values() if at <= self._wakeups.now()]
         found = [wakeup for _, wakeup in sorted(queue, key=lambda entry: entry[0])]
@@ -81,8 +86,11 @@ class Waker:
 
     def look(self, wakeup: Wakeup) -> None:
         try:
-            if (views := self._views(wakeup)) is None:
-                return  # whoever changed the thread has asked for the next look
+            waiting = self._ledger.of_conversation(wakeup.id)
+            if pause := self._left_to_run(wakeup, waiting):
+                return self._look_again(wakeup, pause)
+            if (views := self._views(wakeup, waiting)) is None:
+                return None  # whoever changed the thread has asked for the next look
             ledger, thread = views
             planned = plan(ledger, thread)
             if (
@@ -91,7 +99,7 @@ class Waker:
                 and wakeup.lease_until <= self._wakeups.now()
             ):
                 if (leased := self._wakeups.lease(wakeup)) is None:
-                    return
+                    return None
                 wakeup = leased
             self._carry_out(planned, wakeup, ledger, thread)
         except Unavailable:
@@ -100,9 +108,17 @@ class Waker:
             logger.warning("Thread %s could not be woken (%r), and is tried again.", wakeup.id, error)
             self._back_off(wakeup)
 
-    def _views(self, wakeup: Wakeup) -> tuple[LedgerView, ThreadView] | None:
+    def _left_to_run(self, wakeup: Wakeup, waiting: list[Request]) -> float:
+        """The seconds for which the server need not be asked, since only the woken run has moved requests."""
+        until, before = self._woken.get(wakeup.id, (0, []))
+        same = _at(before, "pending") == _at(waiting, "pending")
+        if same and _at(waiting, "approved") <= _at(before, "approved"):
+            return max(0, until - self._wakeups.now())
+        self._woken.pop(wakeup.id, None)
+        return 0
+
+    def _views(self, wakeup: Wakeup, waiting: list[Request]) -> tuple[LedgerView, ThreadView] | None:
         """Both as they were at one moment. None if the ledger changed while the server was read."""
-        waiting = self._ledger.of_conversation(wakeup.id)
         thread = self._threads.view(wakeup)
         # A thread that is gone stays gone for the requests that it had, so no later change matters.
         if thread.gone or thread.status == "busy":
@@ -129,6 +145,8 @@ class Waker:
                 self._look_again(after, _WHILE_BUSY)
             case "wake":
                 self._threads.wake(wakeup, thread, planned.interrupts)
+                if not wakeup.attempts:  # the first run nearly always does it all
+                    self._woken[wakeup.id] = self._wakeups.now() + _AFTER_WAKING, ledger.waiting
                 self._back_off(after)
             case "back off":
                 logger.warning(
@@ -159,6 +177,10 @@ class Waker:
         # Left in the past, the stored time would show as lag, and the lease would run out.
         if at > (wakeup.wake_at or 0) + _IN_MEMORY and self._wakeups.postpone(wakeup, at):
             del self._following[wakeup.id]
+
+
+def _at(requests: list[Request], status: Status) -> set[tuple[str, int]]:
+    return {(request.id, request.review.revision) for request in requests if request.status == status}
 
 
 def _same_version(row: Wakeup, seen: Wakeup) -> bool:
