@@ -11,7 +11,16 @@ from tests.harness.forks import fork_server
 from tests.harness.postgres import Postgres
 from tests.harness.template import template_database
 
-SLOW = ("simulator/", "models/", "insights/test_suggest", "crashes/", "test_resume", "slack/")
+# Workers take whole files. The long ones go first, and those that wait for no server go last,
+# so that no core is idle at the end.
+FIRST = ("simulator/", "crashes/", "test_resume", "models/", "insights/test_suggest", "test_benchmarks")
+LAST = (
+    "approvals/",
+    "bounds/test_in_",
+    "own_tools/test_tool_kinds",
+    "own_tools/test_other_graphs",
+    "test_gate",
+)
 
 
 def pytest_configure(config):
@@ -42,9 +51,12 @@ def pytest_xdist_make_scheduler(config, log):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Workers take whole files in this order. A slow file that came last would leave the others idle."""
+    def place(item):
+        path = item.nodeid.removeprefix("tests/")
+        return not path.startswith(FIRST), path.startswith(LAST)
+
     if hasattr(config, "workerinput"):
-        items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(SLOW))
+        items.sort(key=place)
 
 
 def pytest_collection_finish():
