@@ -25,7 +25,8 @@ class Postgres:
 
     def __init__(self, fsync=True):
         self.port, self.fsync = free_port(), fsync
-        self.folder = Path(tempfile.mkdtemp(prefix="signoff-postgres-"))
+        parent = None if fsync else os.environ.get("PYTEST_DEBUG_TEMPROOT")  # in memory, if there is room
+        self.folder = Path(tempfile.mkdtemp(prefix="signoff-postgres-", dir=parent))
         self.user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
         if self.user:
             shutil.chown(self.folder, self.user)
