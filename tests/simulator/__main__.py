@@ -3,6 +3,7 @@ python -m tests.simulator --seed 21   replays one, and prints each step
 """
 
 import argparse
+import gc
 import logging
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int)
     options = parser.parse_args()
     logging.disable()
+    gc.freeze()  # or each collection would go through the imported libraries
     if options.seed is not None:
         Simulation(options.seed, print).run()
         raise SystemExit

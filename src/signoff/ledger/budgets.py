@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from decimal import Context, Decimal
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, bindparam, insert, select, update
 
 from signoff.core import erasure
 from signoff.core.request import Charge, digest
@@ -17,15 +17,25 @@ from signoff.ledger.tables import pots, requests, spending
 
 _EXACT = Context(prec=1000)  # enough for a sum of any floats
 _ERASED = "erased:"  # and the pot's name, in place of its key. No real key, which is JSON, starts so
+_TOTALS = select(pots.c.rule, pots.c.total).where(pots.c.pot == bindparam("pot"))
+_BEFORE_WINDOW = (
+    select(spending.c.total_before)
+    .where(
+        spending.c.pot == bindparam("pot"),
+        spending.c.rule == bindparam("rule"),
+        spending.c.at > bindparam("since"),
+    )
+    .order_by(spending.c.at, spending.c.seq)
+    .limit(1)
+)
 
 
 def spent(connection: Connection, charge: Charge, at: datetime) -> Decimal:
     """What a condition that is no longer in the policy has spent counts too, so an edit refills nothing."""
     pot, since, total = _pot(charge), at.timestamp() - charge.per, Decimal(0)
-    for rule, now in connection.execute(select(pots.c.rule, pots.c.total).where(pots.c.pot == pot)).all():
-        window = spending.c.pot == pot, spending.c.rule == rule, spending.c.at > since
-        first = select(spending.c.total_before).where(*window).order_by(spending.c.at, spending.c.seq)
-        if rule not in charge.others and (before := connection.scalar(first.limit(1))) is not None:
+    for rule, now in connection.execute(_TOTALS, {"pot": pot}).all():
+        window = {"pot": pot, "rule": rule, "since": since}
+        if rule not in charge.others and (before := connection.scalar(_BEFORE_WINDOW, window)) is not None:
             total = _EXACT.add(total, _EXACT.subtract(Decimal(now), Decimal(before)))
     return total
 

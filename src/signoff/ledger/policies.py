@@ -3,11 +3,18 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 
 from signoff.core.change import Event
 from signoff.ledger import audit
 from signoff.ledger.tables import policies
+
+_NEWEST = (
+    select(policies.c.seq, policies.c.text, policies.c.author, policies.c.at)
+    .where(policies.c.seq > bindparam("after"))
+    .order_by(policies.c.seq.desc())
+    .limit(1)
+)
 
 
 class Version(NamedTuple):
@@ -18,9 +25,7 @@ class Version(NamedTuple):
 
 
 def newest(connection: Connection, after: int = 0) -> Version | None:
-    columns = policies.c.seq, policies.c.text, policies.c.author, policies.c.at
-    query = select(*columns).where(policies.c.seq > after).order_by(policies.c.seq.desc())
-    row = connection.execute(query.limit(1)).first()
+    row = connection.execute(_NEWEST, {"after": after}).first()
     return Version(*row) if row else None
 
 

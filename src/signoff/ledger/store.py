@@ -14,6 +14,14 @@ from signoff.ledger.listing import Awaits, partition_of
 from signoff.ledger.tables import requests
 
 _LOAD = select(requests.c.body).where(requests.c.id == bindparam("id"))
+_OF_CONVERSATION = (
+    select(requests.c.body)
+    .where(
+        requests.c.thread_id == bindparam("conversation"),
+        requests.c.status.in_(bindparam("statuses", expanding=True)),
+    )
+    .order_by(requests.c.seq)
+)
 _INSERT = insert(requests)
 _UPDATE = update(requests).where(requests.c.id == bindparam("key"))
 
@@ -24,10 +32,8 @@ def load(connection: Connection, request_id: str) -> Request | None:
 
 
 def of_conversation(connection: Connection, conversation: str, statuses: Sequence[Status]) -> list[Request]:
-    query = select(requests.c.body).where(
-        requests.c.thread_id == conversation, requests.c.status.in_(statuses)
-    )
-    return list(map(Request.model_validate_json, connection.scalars(query.order_by(requests.c.seq))))
+    bodies = connection.scalars(_OF_CONVERSATION, {"conversation": conversation, "statuses": [*statuses]})
+    return list(map(Request.model_validate_json, bodies))
 
 
 def due(connection: Connection, at: datetime, leases: bool) -> Sequence[str]:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, or_, select, text, update
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select, text, update
 
 from signoff.core.request import OPEN, Clock, Request
 from signoff.ledger import run_settings
@@ -24,6 +24,14 @@ _SCHEDULE = text(
     " VALUES (:id, :owner, :graph, :wake, :at)"
     " ON CONFLICT (id) DO UPDATE SET wake_at = :wake, touched_at = CASE"
     " WHEN signoff_threads.touched_at < :at THEN :at ELSE signoff_threads.touched_at + 0.00001 END"
+)
+_IS_AMONG = threads.c.id.in_(bindparam("ids", expanding=True))
+_FIND = select(threads).where(_IS_AMONG)
+_DUE = select(threads).where(
+    threads.c.wake_at <= bindparam("now"), threads.c.lease_until <= bindparam("now"), ~_IS_AMONG
+)
+_OLDEST, _LATEST = (
+    _DUE.order_by(end).limit(bindparam("limit")) for end in (threads.c.wake_at, threads.c.wake_at.desc())
 )
 
 
@@ -77,7 +85,7 @@ class Wakeups:
 
     def find(self, thread_ids: Collection[str]) -> dict[str, Wakeup]:
         with self._db.read() as connection:
-            rows = connection.execute(select(threads).where(threads.c.id.in_(thread_ids)))
+            rows = connection.execute(_FIND, {"ids": [*thread_ids]})
             return {row.id: Wakeup(**row._asdict()) for row in rows}
 
     def owner(self, thread_id: str) -> str | None:
@@ -120,13 +128,11 @@ class Wakeups:
 
     def due(self, limit: int, besides: Collection[str] = ()) -> list[Wakeup]:
         """Up to `limit` from each end of the queue, of those that are due and not leased."""
-        now = self.now()
-        due = select(threads).where(threads.c.wake_at <= now, threads.c.lease_until <= now)
-        due = due.where(threads.c.id.not_in(besides)).limit(limit)
+        values = {"now": self.now(), "ids": [*besides], "limit": limit}
         with self._db.read() as connection:
-            rows = [*connection.execute(due.order_by(threads.c.wake_at))]
+            rows = [*connection.execute(_OLDEST, values)]
             if len(rows) == limit:
-                rows += connection.execute(due.order_by(threads.c.wake_at.desc()))
+                rows += connection.execute(_LATEST, values)
         return list({row.id: Wakeup(**row._asdict()) for row in rows}.values())
 
     def lease(self, wakeup: Wakeup) -> Wakeup | None:
