@@ -165,6 +165,7 @@ def team(database, policy, monkeypatch):
     monkeypatch.setenv("SIGNOFF_AUTH", "tokens")
 
 
+@pytest.mark.system
 def test_the_five_promises_hold(team):
     quick = settings(
         max_examples=50,

@@ -38,6 +38,7 @@ def opened(signoff, *, idempotent=False):
     return signoff.ledger.open(Submission(uuid4().hex, "ann", call, Origin(conversation=uuid4().hex)))
 
 
+@pytest.mark.system
 def test_a_request_takes_the_steps_of_the_table_and_no_other(database):
     clock, taken = Clock(), Counter()
     signoff = Signoff(clock=clock)

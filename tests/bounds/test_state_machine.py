@@ -7,6 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from uuid import uuid4
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -163,6 +164,7 @@ class Bounds(RuleBasedStateMachine):
         self.exactly_what_was_approved_or_within_bounds_has_run()
 
 
+@pytest.mark.system
 def test_exactly_what_the_bounds_cover_runs_unasked(database, desk):
     quick = settings(
         max_examples=15,

@@ -90,6 +90,7 @@ def test_both_formats_keep_the_data_and_no_cell_is_a_formula(database, signoff):
 
 
 @pytest.mark.parametrize("name", ["trail.jsonl", "trail.csv"])
+@pytest.mark.system
 def test_export_does_not_hold_the_trail_in_memory(database, signoff, name):
     record(*[("opened", "ada", {"body": "x" * 5000})] * 3000)
     tracemalloc.start()

@@ -16,6 +16,7 @@ from tests.harness.chaos_record import (
 )
 
 
+@pytest.mark.system
 def test_racing_reviewers_kills_stops_second_starts_and_hung_tools_break_no_promise(database, tmp_path):
     settings = {**database, "SIGNOFF_LEASE": 4}
     report = on_dev_server(tmp_path / "server", settings, requests=60, kills=1, stops=1, second_starts=1)

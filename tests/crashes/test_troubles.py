@@ -17,6 +17,8 @@ from tests.crashes.rig import begin, mail, paused, request_of
 from tests.harness import APPROVE, Server, edit, until
 from tests.test_metrics import scrape
 
+pytestmark = pytest.mark.system
+
 TOOLS = Path(__file__).with_name("troubles.py")
 
 

@@ -43,6 +43,7 @@ def routine(tmp_path_factory):
     return list(history.read(team.signoff.db, {}))
 
 
+@pytest.mark.system
 def test_a_synthetic_weeks_rules_and_grants_cut_the_next_weeks_reviews_and_let_no_refusal_through(
     team_under, signoff, tmp_path
 ):
@@ -67,6 +68,7 @@ def test_the_commands_of_the_guide_lead_to_a_draft_that_saves_reviews(team_under
     assert "the draft saves 90 reviews and adds 0" in Path("shown").read_text(encoding="utf-8")
 
 
+@pytest.mark.system
 def test_random_refusals_bring_no_suggestion(team_under):
     team = team_under(support_team.POLICY)
     team.work(support_team.week("test control", MONDAY, 600, control=True))
@@ -112,6 +114,7 @@ def test_the_output_is_a_policy_that_names_what_it_saves_and_each_refusal_that_i
     )
 
 
+@pytest.mark.system
 def test_it_needs_59_later_decisions_for_one_condition_and_more_when_it_tries_more(routine, team_under):
     assert [len(under("", routine[:n]).suggestions) for n in (10, 116, 118)] == [0, 0, 1]
     team = team_under()
@@ -207,6 +210,7 @@ grant = {{ max_for = "1h" }}
     assert judge(draft, {}).terms == judge(draft, {"amount": 5}, tool="post").terms == before.terms
 
 
+@pytest.mark.system
 def test_it_finds_a_reason_that_takes_two_fields_and_allows_no_option_that_nobody_approved(
     team_under, signoff
 ):

@@ -19,6 +19,8 @@ from tests.models.dialects import PNG, Anthropic, Google, Responses
 from tests.models.standin import Reply
 from tests.scripted import call
 
+pytestmark = pytest.mark.system
+
 FETCH = Reply([("fetch", "{}")])
 
 

@@ -17,6 +17,8 @@ from tests.harness import APPROVE, Server
 from tests.inprocess import Chat, payments
 from tests.models.standin import KEY, PROVIDERS, SETUPS, Reply
 
+pytestmark = pytest.mark.system
+
 PAY = Reply([("pay", '{"to": "安", "amount": 100}')])
 GO = {"messages": "Pay."}
 

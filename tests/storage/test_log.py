@@ -62,6 +62,7 @@ def sqlite():
         yield saver
 
 
+@pytest.mark.system
 def test_ten_times_the_turns_store_about_ten_times_the_bytes(sqlite, tmp_path):
     paid, pay = payments()
     graph, files = build_graph(tools=[pay], checkpointer=sqlite), ["own.db", ".signoff/signoff.db"]
