@@ -15,7 +15,7 @@ dev: $(VENV)/.app
 
 # More workers than two cores could keep busy, since many tests wait for a server's timers.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 6 $(ARGS)
+	$(BIN)/pytest -n 5 $(ARGS)
 
 # Needs Chromium, Firefox ESR, nginx, PostgreSQL, PgBouncer, git and Node.js 22+.
 test-system: $(VENV)/.dev

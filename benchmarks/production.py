@@ -5,7 +5,9 @@ import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -118,6 +120,10 @@ async def files_of_one_call() -> set[str]:
             return set(entered)
 
 
+def _count_files() -> int:
+    return len(asyncio.run(files_of_one_call()))
+
+
 def commits_of_one_served_call(folder: Path) -> int:
     server = serving(folder, "signoff")
     (folder / "graphs.py").write_text(COUNTING_GRAPH)
@@ -150,7 +156,8 @@ async def _times(rounds: int, slow_rounds: int) -> None:
 
 def main(scale: float = 1) -> None:
     with scratch() as folder:
-        print(f"One call enters {len(asyncio.run(files_of_one_call()))} files of the library")
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # a thread that is older has no profiler
+            print(f"One call enters {fresh.submit(_count_files).result()} files of the library")
         print(f"One call sends {len(asyncio.run(statements_of_one_call()))} statements")
         print(f"One served call takes {commits_of_one_served_call(folder / 'served')} commits")
         asyncio.run(_times(max(2, int(200 * scale)), max(1, int(10 * scale))))
