@@ -154,7 +154,9 @@ class Executor:
         Two outer calls can each hold what the other's inner call needs, and a rival that is to be retried may
         have nobody to resume its thread.
         """
-        endless = _enclosing.get() or (job.rival and job.rival.status == "approved")
+        if job.rival is None:
+            return True
+        endless = _enclosing.get() or job.rival.status == "approved"
         return job.waited < min(job.patience, self._lease if endless else math.inf)
 
     def open(
