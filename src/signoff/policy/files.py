@@ -56,7 +56,7 @@ def _explain(error: Any) -> str:
             place = ", ".join([f"{table} {position + 1}", *(key for key in keys if isinstance(key, str))])
         case ():  # of the file as a whole, and it names its own place
             return str(error["msg"]).removeprefix("Value error, ")
-        case ("tool" | "budget" as table, str(name), *keys):
+        case ("tool" | "budget" | "agent" as table, str(name), *keys):
             place = ", ".join([f"{table}.{name}", *(key for key in keys if isinstance(key, str))])
         case ("notify", str(role), *_):
             place = f"notify, {role}"

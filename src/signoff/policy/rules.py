@@ -178,6 +178,20 @@ class Rule(BaseModel):
         return fnmatchcase(tool.lower(), self.tool)
 
 
+class Agent(BaseModel):
+    """What holds for one agent: an account that calls over HTTP or MCP, or a graph by its id."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    tools: tuple[Name, ...] | None = Field(
+        default=None,
+        description="All that it may list or call, with `*` as in a rule. Any tool, if left out.",
+    )
+    facts: StrictBool = Field(
+        default=False, description="Whether conditions read the facts that it sends over HTTP."
+    )
+
+
 class Policy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
@@ -190,6 +204,7 @@ class Policy(BaseModel):
     notify: dict[Name, Targets] = {}  # by role
     tools: dict[Name, Layout] = Field(default={}, alias="tool")
     budgets: dict[Name, Budget] = Field(default={}, alias="budget")  # that rules share, by name
+    agents: dict[Name, Agent] = Field(default={}, alias="agent")
     _text: str = PrivateAttr(default="")
 
     @field_validator("tools", mode="before")
@@ -213,6 +228,17 @@ class Policy(BaseModel):
         if len(set(map(tidy, budgets))) < len(budgets):
             raise ValueError("has a name twice (letter case does not count)")
         return budgets
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _each_agent_once(cls, agents: object) -> object:
+        if not (isinstance(agents, dict) and all(isinstance(one, dict) for one in agents.values())):
+            raise ValueError("must be a table with a name, such as [agent.billing]")
+        if len(set(map(tidy, agents))) < len(agents):
+            raise ValueError("has a name twice (letter case does not count)")
+        if any("*" in name for name in agents):
+            raise ValueError("takes an agent's whole name, with no *")
+        return agents
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
@@ -243,6 +269,17 @@ class Policy(BaseModel):
         if len(set(map(tidy, routes))) < len(routes):
             raise ValueError("has a role twice (letter case does not count)")
         return routes
+
+    def trusts_facts(self, agent: str) -> bool:
+        return (table := self.agents.get(agent.lower())) is not None and table.facts
+
+    def may_call(self, agent: str, tool: str) -> bool:
+        table = self.agents.get(agent.lower())
+        return table is None or table.tools is None or self.lists_tool(agent, tool)
+
+    def lists_tool(self, agent: str, tool: str) -> bool:
+        table = self.agents.get(agent.lower())
+        return any(fnmatchcase(tool.lower(), pattern) for pattern in (table and table.tools) or ())
 
     def layout_of(self, tool: str) -> Layout | None:
         return self.tools.get(tool.lower())
