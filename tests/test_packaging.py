@@ -49,6 +49,7 @@ def test_an_installed_copy_sends_the_mail_that_was_approved(origin, repository, 
     def signoff(*arguments):
         return run(scripts / "signoff", *arguments, cwd=server.folder, env=server.env)
 
+    assert signoff("--version").split() == wheel.name.split("-")[:2]
     signoff("init")
     with server:
         client = server.client()

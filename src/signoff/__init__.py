@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from signoff.executor import current_call
     from signoff.langgraph.tool import gated
 
+__version__ = "0.3.0"
 __all__ = ["Changes", "Diff", "OutcomeUnknown", "Signoff", "SignoffError", "current_call", "gated"]
 
 _HOMES = {

@@ -71,6 +71,7 @@ def test_a_call_pauses_the_wrong_person_gets_403_and_the_right_one_approves_in_t
     )
     assert str(folder) in run(scripts / "python", "-I", "-c", "import agent; print(agent.__file__)")
     assert not list(scripts.parent.glob("lib/*/site-packages/langchain_openai"))
+    assert run(scripts / "signoff", "--version").split() == ["signoff", wheel.name.split("-")[1]]
 
     with Server(folder, config=config, scripts=scripts) as server, sync_playwright() as playwright:
         ann = server.client("ann-key", "support")

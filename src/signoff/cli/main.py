@@ -2,11 +2,12 @@
 
 import io
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from signoff import __version__
 from signoff.cli import (
     audit,
     backups,
@@ -48,6 +49,22 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"signoff {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
 
 _REVIEW, _RUN, _TEAM = "Review (talks to SIGNOFF_URL)", "Run", "Administer (no server needed)"
 app.command("list", rich_help_panel=_REVIEW)(requests.list_requests)
