@@ -25,7 +25,7 @@ def unconnected(folder, **settings):
 def refusal(node):
     lines = node.refusal().splitlines()
     assert node.process.returncode != 0
-    return [line for line in lines if line.startswith("signoff.errors.SetupError")][-1]
+    return [line for line in lines if line.startswith("signoff_client.errors.SetupError")][-1]
 
 
 @pytest.mark.parametrize("setting", UNSAFE)

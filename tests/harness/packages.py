@@ -24,7 +24,7 @@ def environment(folder, *packages):
 
 def snapshot(folder):
     """A git repository of the working tree, so that changes not yet committed are tested too."""
-    for name in ("src", "library"):
+    for name in ("src", "library", "clients/python"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)

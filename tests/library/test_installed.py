@@ -42,9 +42,12 @@ def test_the_wheel_holds_the_library_alone_and_needs_no_server_or_model(reposito
     with ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if ".dist-info/" not in name}
         [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("METADATA"))
-    source = repository / "src"
+    packages = (repository / "src/signoff", repository / "clients/python/src/signoff_client")
     files = {
-        path.relative_to(source).as_posix() for path in (source / "signoff").rglob("*") if path.is_file()
+        path.relative_to(one.parent).as_posix()
+        for one in packages
+        for path in one.rglob("*")
+        if path.is_file()
     }
     assert held == files - {"signoff/policy/samples.toml"}
     assert "langgraph-api" not in metadata and "langchain-openai" not in metadata

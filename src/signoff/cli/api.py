@@ -8,8 +8,8 @@ import httpx
 
 from signoff.cli.project import Project
 from signoff.cli.terminal import without_secrets
-from signoff.client.http import Message, body_of, http_options, refusal, send
 from signoff.errors import Invalid, NotFound, SignoffError, Unavailable
+from signoff_client.http import Message, body_of, http_options, refusal, send
 
 Json = dict[str, Any]
 

@@ -13,8 +13,8 @@ from mcp.shared.message import SessionMessage
 
 from signoff.cli.api import Api, Json
 from signoff.cli.terminal import warn
-from signoff.client.http import body_of
 from signoff.errors import SignoffError, Unavailable
+from signoff_client.http import body_of
 
 _VERSION, _SESSION = "mcp-protocol-version", "mcp-session-id"
 _SILENCE = 120  # seconds. A server that waits sends a sign of life far more often

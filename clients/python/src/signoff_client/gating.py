@@ -13,11 +13,10 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from signoff.client.errors import Json
-from signoff.client.http import Message, asend, http_options, send
-from signoff.client.parameters import Parameters, facts_to_json, result_to_json
-from signoff.client.steps import Exchange, PlanSession, Steps
-from signoff.errors import OutcomeUnknown, SetupError
+from signoff_client.errors import Json, OutcomeUnknown, SetupError
+from signoff_client.http import Message, asend, http_options, reply_of, send
+from signoff_client.parameters import Parameters, facts_to_json, result_to_json
+from signoff_client.steps import Exchange, PlanSession, Steps
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -281,7 +280,7 @@ def _follow(http: httpx.Client, steps: Steps[T]) -> T:
         except StopIteration as end:
             return cast(T, end.value)
         if isinstance(step, Message):
-            reply = send(http, step)
+            reply = reply_of(send(http, step))
         else:
             time.sleep(step)
 
@@ -294,6 +293,6 @@ async def _afollow(http: httpx.AsyncClient, steps: Steps[T]) -> T:
         except StopIteration as end:
             return cast(T, end.value)
         if isinstance(step, Message):
-            reply = await asend(http, step)
+            reply = reply_of(await asend(http, step))
         else:
             await asyncio.sleep(step)

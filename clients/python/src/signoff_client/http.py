@@ -1,42 +1,14 @@
 """One HTTP request to a Signoff server, for `Client` and for the command line."""
 
-import json
 import re
 from contextlib import suppress
-from typing import NamedTuple
 
 import httpx
 
-from signoff import errors
-from signoff.client.errors import Json
-from signoff.errors import Invalid, SetupError, SignoffError
-
-Reply = httpx.Response | httpx.RequestError
-
-_ERRORS: dict[int, type[SignoffError]] = {
-    kind.status: kind
-    for kind in (
-        errors.Unauthenticated,
-        errors.Forbidden,
-        errors.NotFound,
-        errors.Conflict,
-        errors.TooLarge,
-        errors.TooMany,
-        errors.Unavailable,
-    )
-}
-
-
-class Message(NamedTuple):
-    method: str
-    path: str
-    body: Json | None = None
-    timeout: float | httpx.Timeout = 45
-
-    @property
-    def arguments(self) -> Json:
-        content = None if self.body is None else json.dumps(self.body)
-        return {"method": self.method, "url": self.path, "content": content, "timeout": self.timeout}
+from signoff_client import steps
+from signoff_client.errors import Json, SetupError, SignoffError
+from signoff_client.steps import Message as Message
+from signoff_client.steps import Reply
 
 
 def http_options(url: str, token: str, *, url_name: str, token_name: str) -> Json:
@@ -59,14 +31,14 @@ def http_options(url: str, token: str, *, url_name: str, token_name: str) -> Jso
     }
 
 
-def send(http: httpx.Client, message: Message) -> Reply:
+def send(http: httpx.Client, message: Message) -> httpx.Response | httpx.RequestError:
     try:
         return http.request(**message.arguments)
     except httpx.RequestError as error:
         return error
 
 
-async def asend(http: httpx.AsyncClient, message: Message) -> Reply:
+async def asend(http: httpx.AsyncClient, message: Message) -> httpx.Response | httpx.RequestError:
     try:
         return await http.request(**message.arguments)
     except httpx.RequestError as error:
@@ -81,11 +53,11 @@ def body_of(response: httpx.Response) -> Json:
     return {}
 
 
+def reply_of(outcome: httpx.Response | httpx.RequestError) -> Reply:
+    if isinstance(outcome, httpx.RequestError):
+        return type(outcome).__name__
+    return steps.Response(outcome.status_code, body_of(outcome))
+
+
 def refusal(response: httpx.Response, otherwise: str) -> SignoffError:
-    """The error that the server raised. `otherwise` is its text if the reply gives none."""
-    body = body_of(response)
-    generic = body.get("detail") in (None, "Not Found", "Method Not Allowed")  # as any web app answers
-    detail = otherwise if generic else str(body["detail"])
-    if response.status_code == Invalid.status:
-        return Invalid(detail, body.get("fields"))
-    return _ERRORS.get(response.status_code, SignoffError)(detail)
+    return steps.Response(response.status_code, body_of(response)).refusal(otherwise)

@@ -19,9 +19,8 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
-from signoff.client.errors import NOT_KEPT, Json, ending_of
-from signoff.core.diffs import as_facts
-from signoff.errors import Invalid, SetupError
+from signoff_client.diffs import as_facts
+from signoff_client.errors import NOT_KEPT, Invalid, Json, SetupError, ending_of
 
 
 class Parameters:

@@ -1,13 +1,11 @@
-"""`Client(url, token).gated` holds a plain function until a Signoff server lets it run.
+"""Another name for `signoff_client`."""
 
-It imports only httpx and pydantic.
-"""
-
-from signoff.client.errors import (
+from signoff_client import (
     AlreadyDone,
     Answered,
     CallError,
     Cancelled,
+    Client,
     Denied,
     Expired,
     Failed,
@@ -15,7 +13,6 @@ from signoff.client.errors import (
     StillWaiting,
     Unknown,
 )
-from signoff.client.gating import Client
 
 __all__ = [
     "AlreadyDone",

@@ -1,27 +1,76 @@
 """What a client says to the server, written once for sync and async.
 
 Each function yields a message to send or a number of seconds to sleep, and is sent back the reply.
-Every message is safe to send twice.
+Every message is safe to send twice. Only the standard library is imported, so that a hook starts fast.
 """
 
+import json
 import logging
 import secrets
 import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import httpx
-
-from signoff.client.errors import NOT_KEPT, CallError, Json, StillWaiting, ending_of
-from signoff.client.http import Message, Reply, body_of, refusal
-from signoff.errors import Conflict, Invalid, SignoffError, TooLarge, Unavailable
+from signoff_client import errors
+from signoff_client.errors import (
+    NOT_KEPT,
+    CallError,
+    Conflict,
+    Invalid,
+    Json,
+    SignoffError,
+    StillWaiting,
+    TooLarge,
+    Unavailable,
+    ending_of,
+)
 
 logger = logging.getLogger("signoff.client")
 
 _WAIT = 30  # seconds of one long request, under a message's timeout and the 60 at which proxies cut it
 _OPEN = ("pending", "approved", "running")
+_ERRORS: dict[int, type[SignoffError]] = {
+    kind.status: kind
+    for kind in (
+        errors.Unauthenticated,
+        errors.Forbidden,
+        errors.NotFound,
+        Conflict,
+        TooLarge,
+        errors.TooMany,
+        Unavailable,
+    )
+}
+
+
+class Message(NamedTuple):
+    method: str
+    path: str
+    body: Json | None = None
+    timeout: Any = 45  # seconds, or whatever else its HTTP library takes
+
+    @property
+    def arguments(self) -> Json:
+        content = None if self.body is None else json.dumps(self.body)
+        return {"method": self.method, "url": self.path, "content": content, "timeout": self.timeout}
+
+
+class Response(NamedTuple):
+    status: int
+    body: Json  # empty unless it is a JSON object
+
+    def refusal(self, otherwise: str) -> SignoffError:
+        """The error that the server raised. `otherwise` is its text if the reply gives none."""
+        generic = self.body.get("detail") in (None, "Not Found", "Method Not Allowed")  # as any app answers
+        detail = otherwise if generic else str(self.body["detail"])
+        if self.status == Invalid.status:
+            return Invalid(detail, self.body.get("fields"))
+        return _ERRORS.get(self.status, SignoffError)(detail)
+
+
+Reply = Response | str  # or why none came
 
 T = TypeVar("T")
 Steps = Generator[Message | float, Any, T]
@@ -55,9 +104,9 @@ class Session:
         pause, first_failure = 0.05, None
         while True:
             reply: Reply = yield message
-            if isinstance(reply, httpx.Response) and not reply.is_server_error:
+            if isinstance(reply, Response) and reply.status < 500:
                 return _read(reply)
-            cause = f"HTTP {reply.status_code}" if isinstance(reply, httpx.Response) else type(reply).__name__
+            cause = f"HTTP {reply.status}" if isinstance(reply, Response) else reply
             if first_failure is None:
                 first_failure = time.monotonic()
                 logger.warning("The Signoff server does not answer (%s). Trying again.", cause)
@@ -157,7 +206,7 @@ class PlanSession(Session):
         return None
 
 
-def _read(reply: httpx.Response) -> Json:
-    if reply.is_success and "status" in (body := body_of(reply)):
-        return body
-    raise refusal(reply, f"The server does not answer as Signoff does (HTTP {reply.status_code}).")
+def _read(reply: Response) -> Json:
+    if 200 <= reply.status < 300 and "status" in reply.body:
+        return reply.body
+    raise reply.refusal(f"The server does not answer as Signoff does (HTTP {reply.status}).")
