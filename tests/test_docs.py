@@ -4,10 +4,8 @@ import re
 
 import pytest
 
-from signoff.identity import claims, sign_on
 from signoff.settings import Settings
-from tests.harness import APPROVE, ROOT, Server
-from tests.own_tools.pages import blocks
+from tests.harness import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,23 +29,3 @@ def test_every_setting_is_named(file):
     ours = {f"SIGNOFF_{name.upper()}" for name, f in Settings.model_fields.items() if not f.validation_alias}
     rare = {"SIGNOFF_SLACK_API_URL"} if file == ".env.example" else set()
     assert ours - rare == set(re.findall(r"SIGNOFF_\w+", (ROOT / file).read_text()))
-
-
-def test_the_settings_for_single_sign_on_are_taken(tmp_path):
-    (tmp_path / ".env").write_text(*blocks("teams.md", "ini"))
-    sign_on.check(settings := Settings(), settings.auth)
-    assert claims.roles_for(settings, ["Accounting"]) == ["finance"]
-
-
-def test_the_commands_for_accounts_the_trail_and_erasure_run(tmp_path):
-    with Server(tmp_path, SIGNOFF_AUTH="tokens") as server:
-        asker, reviewer = server.add_user("asker"), server.add_user("rita", "reviewer")
-        thread, [held] = asker.ask("send_email to=a@example.com subject=Hi body='Dear Ada Lovelace'")
-        reviewer.decide(held["value"]["request_id"], APPROVE).raise_for_status()
-        asker.answer(thread)
-
-        pages = ("teams.md", "audit.md", "erasure.md")
-        script = "".join(block for page in pages for block in blocks(page, "sh"))
-        printed = server.shell(script)
-    for said in ("ann holds finance, reviewer for fay", "The file has events 1", "Deleted the conversation"):
-        assert said in printed

@@ -18,7 +18,7 @@ from tests.test_notices import hook, send_all, send_due, waiting  # noqa: F401
 
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")  # Apprise imports it
 
-[ROUTED] = blocks("notices.md", "toml")
+[ROUTED] = blocks("production.md", "toml", "Notices")
 BY_RULE = '[[rule]]\ntool = "pay"\nnotify = ["money"]\n'
 
 
@@ -102,7 +102,7 @@ def test_targets_as_people_type_them(between, equals):
 
 
 def test_the_targets_in_the_docs_are_valid(tmp_path):
-    (tmp_path / ".env").write_text(*blocks("notices.md", "ini"))
+    (tmp_path / ".env").write_text(*blocks("production.md", "ini", "Notices"))
     (signoff := Signoff()).notices.check()
     signoff.publish_policy(parse_policy(ROUTED, "The docs"), "system")
     assert len(signoff.notices.targets) == 2

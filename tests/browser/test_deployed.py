@@ -12,10 +12,12 @@ from tests.browser.steps import card, click, row, shows, sign_in, tab
 from tests.browser.team import held, mail, person, team_server, unique
 from tests.harness import free_port, until
 from tests.harness.proxy import tls_proxy
+from tests.own_tools.pages import blocks
 
 pytestmark = pytest.mark.system
 
-FORWARDING = "proxy_set_header Host $http_host; proxy_set_header X-Forwarded-Proto $scheme;"
+[LOCATION] = blocks("production.md", "nginx")
+FORWARDING = re.fullmatch(r"location / {\s+proxy_pass \S+;(.*)}\n", LOCATION, re.DOTALL)[1]
 
 
 class Mailbox(list):

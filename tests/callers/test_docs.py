@@ -1,4 +1,4 @@
-"""The examples in docs/http-callers.md and docs/webhooks.md."""
+"""The examples in docs/http-callers.md and docs/production.md."""
 
 import json
 import socket
@@ -59,7 +59,7 @@ def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch
     port = free_port()
     url, process = (
         f"http://127.0.0.1:{port}",
-        example("webhooks.md", PORT=port, SIGNOFF_WEBHOOK_SECRET=SECRET),
+        example("production.md", PORT=port, SIGNOFF_WEBHOOK_SECRET=SECRET),
     )
 
     def listens():
@@ -81,5 +81,5 @@ def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch
         process.kill()
         printed = process.communicate()[0]
     assert printed == f"signoff.opened {request.id}\n"
-    [shown], [sent] = map(json.loads, blocks("webhooks.md", "json")), other.events
+    [shown], [sent] = map(json.loads, blocks("production.md", "json", "Webhooks")), other.events
     assert sent.keys() - {"webhook-id"} == shown.keys() and sent["data"] == shown["data"]

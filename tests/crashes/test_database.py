@@ -1,6 +1,5 @@
 """Start-up against each database, and the backup that the docs describe."""
 
-import re
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -11,7 +10,8 @@ from sqlalchemy import text
 from signoff.ledger.database import VERSION_TABLE, open_database
 from signoff.settings import load_settings
 from tests.crashes.rig import Rig, paused, refund, request_of
-from tests.harness import APPROVE, ROOT, Server, clean_env, free_port, until, warm
+from tests.harness import APPROVE, Server, clean_env, free_port, until, warm
+from tests.own_tools.pages import blocks
 
 # Imports first, then waits for the word, so that the processes really do start together.
 START = """
@@ -67,15 +67,10 @@ def test_a_database_that_is_down_stops_the_server_without_showing_the_password(t
     assert "hunter2" not in log
 
 
-def as_documented(title, server):
-    """Run the commands that follow a comment in the docs."""
-    page = (ROOT / "docs" / "backups.md").read_text(encoding="utf-8")
-    [commands] = re.findall(rf"^# {title}.*\n((?:[a-z].*\n)+)", page, re.MULTILINE)
-    server.shell(commands)
-
-
 @pytest.mark.parametrize("kind", ["SQLite", pytest.param("PostgreSQL", marks=pytest.mark.system)])
 def test_a_restored_backup_has_its_paused_threads_its_effects_and_its_audit_trail(kind, tmp_path, request):
+    back_up, restore = blocks("upgrade.md", "sh", f"With {kind}")
+
     def machine(name):
         url = request.getfixturevalue("postgres").new_database() if kind == "PostgreSQL" else ""
         return Rig(tmp_path / name, SIGNOFF_DATABASE_URL=url)
@@ -85,11 +80,11 @@ def test_a_restored_backup_has_its_paused_threads_its_effects_and_its_audit_trai
         paid, waiting = client.ask(refund("paid", "o-1"))[0], client.ask(refund("waiting"))[0]
         assert client.resume(paid, APPROVE) == 200
         trail = client.events(request_of(client, paid)["id"])
-        as_documented(f"Back up {kind}", old)
+        old.shell(back_up)
 
     new = machine("new")
     shutil.copy(next(old.folder.glob("backup.*")), new.folder)
-    as_documented(f"Restore {kind}", new)
+    new.shell(restore)
     with new:
         client = new.client()
         until(lambda: waiting in paused(client), what="the paused thread to show")

@@ -22,7 +22,7 @@ from signoff.errors import SetupError
 from signoff.gateway.app import install
 from signoff.identity import claims
 from signoff.settings import Settings
-from tests.harness import ROOT
+from tests.own_tools.pages import blocks
 
 ADA = {"email": "Ada@example.com", "email_verified": True}
 UNVERIFIED = {**ADA, "email_verified": False}
@@ -96,8 +96,7 @@ def provider(standing_in, monkeypatch):
 
 
 def recipe(heading):
-    section = (ROOT / "docs/sign-on-providers.md").read_text().partition(f"## {heading}\n")[2]
-    return dotenv_values(stream=StringIO(re.search(r"```ini\n(.*?)```", section, re.DOTALL)[1]))
+    return dotenv_values(stream=StringIO(*blocks("production.md", "ini", heading)))
 
 
 def browser(provider, settings):

@@ -28,13 +28,12 @@ def gateway(folder, slack, **more):
 
 
 def test_on_the_dev_server_the_docs_policy_sends_one_mail_after_a_click(tmp_path, slack):
-    [policy], [env], [commands] = (blocks("slack.md", kind) for kind in ("toml", "ini", "sh"))
+    [policy], [env], [command] = (blocks("production.md", kind, "Slack") for kind in ("toml", "ini", "sh"))
     documented = dict(line.split("=", 1) for line in env.splitlines())
-    del documented["SIGNOFF_PUBLIC_URL"]
     settings = documented | slack.settings(documented["SIGNOFF_SLACK_CHANNELS"])
     with Server(tmp_path, policy, **settings) as server:
-        for command in commands.splitlines()[1:]:
-            assert server.cli(*command.partition("#")[0].split()[1:]).returncode == 0
+        server.add_user("fay", "reviewer")
+        server.shell(command)
         ann = server.add_user("ann")
         thread, [interrupt] = ann.ask("send_email to=ann@example.com subject=Hi body=Hello")
         id = interrupt["value"]["request_id"]
@@ -52,7 +51,7 @@ def test_on_the_dev_server_the_docs_policy_sends_one_mail_after_a_click(tmp_path
 
         _, [question] = ann.ask("ask_human question=Which answer_type=text")
         assert not slack.shows(question["value"]["request_id"], "It is a question", "C0123456789").buttons
-    [manifest] = map(json.loads, blocks("slack.md", "json"))
+    [manifest] = map(json.loads, blocks("production.md", "json", "Slack"))
     assert manifest["settings"]["interactivity"]["request_url"].endswith("/api/slack")
 
 

@@ -2,7 +2,7 @@
 
 The segments of `message_log` are kept by the checkpointer itself, as the writes of one empty checkpoint in a
 namespace of their own. So they need no table, and they go wherever their thread is deleted or backed up.
-docs/deployment.md has the format and its limits.
+docs/storage.md has the format and its limits.
 """
 
 import copy
