@@ -8,7 +8,7 @@ install = $(if $(UV),$(UV) pip install --compile-bytecode --python $(1),$(1)/bin
 # Without bytecode on disk, each process would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev test test-system test-cluster lint bench
+.PHONY: dev test test-system test-cluster lint bench pictures
 
 dev: $(VENV)/.app
 	$(BIN)/langgraph dev --n-jobs-per-worker 10 --no-reload $(ARGS)
@@ -37,6 +37,10 @@ lint: $(VENV)/.dev node_modules/.ready
 bench: $(VENV)/.dev $(if $(ARGS),,.venv-cluster/.ready)
 	$(BIN)/python -m benchmarks $(ARGS)
 	$(if $(ARGS),,.venv-cluster/bin/python -m benchmarks.cluster speed)
+
+# Needs Chromium.
+pictures: $(VENV)/.dev
+	$(BIN)/python -m scripts.pictures
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
