@@ -1,0 +1,85 @@
+/** A function with its options: what the server is told of a call, before it is judged and before it starts. */
+
+import { Arguments, unmasked } from "./arguments.ts";
+import { SetupError } from "./errors.ts";
+import { factsToJson, type JsonObject } from "./json.ts";
+import { checkNames, checkSeconds, type Options, valueFor } from "./options.ts";
+import type { RequestView } from "./views.ts";
+
+const OPTIONS = [
+  "key",
+  "conversation",
+  "for",
+  "description",
+  "facts",
+  "subject",
+  "volatile",
+  "schema",
+  "secret",
+  "idempotent",
+  "timeout",
+  "refusals",
+] as const;
+const MAX_DESCRIPTION = 2000;
+
+export class Tool<A = unknown, Rest extends unknown[] = []> {
+  readonly name: string;
+  readonly fn: (args: A, ...rest: Rest) => unknown;
+  readonly options: Options<A, Rest>;
+  readonly arguments: Arguments<A>;
+
+  constructor(name: string, fn: (args: A, ...rest: Rest) => unknown, options: Options<A, Rest>) {
+    if (typeof name !== "string" || typeof fn !== "function") {
+      throw new SetupError("gated takes a name, a function, and then its options.");
+    }
+    if (Object.prototype.toString.call(fn).includes("Generator")) {
+      throw new SetupError(`${name} is a generator, so its work would be done after its claim has ended.`);
+    }
+    checkNames(options, OPTIONS, "gated");
+    checkSeconds(options.timeout, "timeout");
+    if (![undefined, "throw", "return"].includes(options.refusals)) {
+      throw new SetupError('refusals must be "throw" or "return".');
+    }
+    this.name = name;
+    this.fn = fn;
+    this.options = { ...options };
+    this.arguments = new Arguments(name, options.schema, [options.secret ?? []].flat());
+  }
+
+  /** The fields that open a call, alone or as a step of a plan. */
+  async describe(sent: JsonObject): Promise<object> {
+    const args = await this.arguments.fromJson(sent);
+    const description = valueFor(this.options.description, args);
+    return {
+      args: sent,
+      schema: this.arguments.formFor(sent),
+      description: description && cut(description),
+      idempotent: this.options.idempotent,
+      ...(await this.#read(args)),
+    };
+  }
+
+  /** The fields of a claim: the facts and the subject as they are now, for the arguments as approved. */
+  async reread(request: RequestView, sent: JsonObject): Promise<object> {
+    // With no subject, facts are only words for the reviewer, unless the policy relies on them.
+    if (!this.options.subject && Object.keys(request.facts).length === 0) return {};
+    // An edit that cannot be read is claimed all the same, so that the call ends as failed, with the cause.
+    const args = await this.arguments.fromJson(unmasked(request.args, sent)).catch(() => undefined);
+    return args === undefined ? {} : { ...(await this.#read(args)), revision: request.revision };
+  }
+
+  async #read(args: A): Promise<object> {
+    const { facts, subject, volatile } = this.options;
+    return {
+      subject: valueFor(subject, args),
+      volatile: volatile && [volatile].flat(),
+      facts: facts && factsToJson(await facts(args)),
+    };
+  }
+}
+
+/** By code points, as the server counts, and so that no surrogate pair is cut in two. */
+function cut(text: string): string {
+  const characters = [...text];
+  return characters.length > MAX_DESCRIPTION ? `${characters.slice(0, MAX_DESCRIPTION - 1).join("")}…` : text;
+}
