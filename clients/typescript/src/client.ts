@@ -85,7 +85,7 @@ export class Signoff {
       calls.push(new Call(session, tool, sent));
       described.push({ tool: tool.name, group, ...(await tool.describe(sent)) });
     }
-    const body = { title, steps: described, key: key ?? randomUUID(), ...fields };
+    const body = { title, steps: described, key: key === undefined ? randomUUID() : key, ...fields };
     const plan = await session.open<PlanView>("/api/plans", body);
     try {
       return await followPlan(session, plan, calls);
@@ -108,7 +108,7 @@ async function callTool(
   const sent = await tool.arguments.toJson(given);
   const args = await tool.arguments.fromJson(sent);
   const fields = {
-    key: valueFor(options.key ?? randomUUID(), args, ...rest),
+    key: options.key === undefined ? randomUUID() : valueFor(options.key, args, ...rest),
     conversation: valueFor(options.conversation, args, ...rest),
     for: valueFor(options.for, args, ...rest),
   };

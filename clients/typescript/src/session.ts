@@ -95,7 +95,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
     let request = await session.open<RequestView>("/api/calls", { ...body, claim: this.#claim });
     if (isClaim(request)) return request;
     for (const pause = backoff(); isOpen(request); ) {
-      const claim = request.status === "approved" && (await this.claim(request));
+      const claim = request.status === "approved" && (await this.claim(request.id, request));
       if (claim) return claim;
       await session.goOnWaiting(name, request, pause);
       request = await session.look(`/api/approvals/${request.id}`);
@@ -107,13 +107,15 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
   }
 
   /** Undefined if the call cannot start now: a delay, a freeze, a changed fact or another process holds it. */
-  async claim(request: RequestView): Promise<Claim | undefined> {
+  async claim(id: string, request?: RequestView): Promise<Claim | undefined> {
     const { server, signal } = this.#session;
+    const { facts, subject } = this.#tool.options;
+    if (facts || subject) request ??= await this.#session.ask<RequestView>(`/api/approvals/${id}`);
     const as_of = server.asOf; // from before the facts are read
-    const read = await this.#tool.reread(request, this.#sent);
+    const read = request && (await this.#tool.reread(request, this.#sent));
     try {
       // It has no deadline, since the server may have given the claim, and only the reply is missing.
-      return await server.ask(this.#post(request, "claim", { ...read, as_of }), { signal });
+      return await server.ask(this.#post(id, "claim", { ...read, as_of }), { signal });
     } catch (error) {
       if (error instanceof Conflict) return undefined;
       throw error;
@@ -123,7 +125,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
   /** Returns the function's value, and the request as it ended if the server has taken the report. */
   async run(claim: Claim, self: unknown, rest: Rest): Promise<[unknown, RequestView | undefined]> {
     const { signal } = this.#session;
-    const stopRenewing = keepRenewing(this.#post(claim, "renew"), claim.lease);
+    const stopRenewing = keepRenewing(this.#post(claim.id, "renew"), claim.lease);
     let started = false;
     try {
       const args = await this.#tool.arguments.fromJson(claim.args);
@@ -145,7 +147,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
     // An expired lease also records `unknown`, so a program that is stopping need not wait for the server.
     const limits = { patience: status === "unknown" ? 2 : undefined };
     const post = (action: string, more?: object) =>
-      this.#session.server.ask<RequestView>(this.#post(claim, action, more), limits);
+      this.#session.server.ask<RequestView>(this.#post(claim.id, action, more), limits);
     const report = (result: Json) =>
       post("result", { status, result }).catch(async (error) => {
         if (!(error instanceof Conflict && this.#tool.options.idempotent)) throw error;
@@ -163,7 +165,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
     }
   }
 
-  #post({ id }: RequestView, action: string, more?: object): Message {
+  #post(id: string, action: string, more?: object): Message {
     return this.#session.message(`/api/calls/${id}/${action}`, { claim: this.#claim, ...more });
   }
 }
@@ -176,8 +178,7 @@ export async function followPlan(session: Session, plan: PlanView, calls: Call[]
       if (!isOpen(step)) continue;
       const call = calls[index];
       if (!call || plan.status !== "running" || step.status !== "approved") break;
-      const request = await session.ask<RequestView>(`/api/approvals/${step.id}`);
-      const claim = request.status === "approved" && (await call.claim(request));
+      const claim = await call.claim(step.id);
       if (!claim) break;
       await call.run(claim, undefined, []).catch(() => {}); // it has been reported
       [pause, looked] = [backoff(), false];

@@ -63,9 +63,8 @@ export class Tool<A = unknown, Rest extends unknown[] = []> {
   async reread(request: RequestView, sent: JsonObject): Promise<object> {
     // With no subject, facts are only words for the reviewer, unless the policy relies on them.
     if (!this.options.subject && Object.keys(request.facts).length === 0) return {};
-    // An edit that cannot be read is claimed all the same, so that the call ends as failed, with the cause.
-    const args = await this.arguments.fromJson(unmasked(request.args, sent)).catch(() => undefined);
-    return args === undefined ? {} : { ...(await this.#read(args)), revision: request.revision };
+    const args = await this.arguments.fromJson(unmasked(request.args, sent));
+    return { ...(await this.#read(args)), revision: request.revision };
   }
 
   async #read(args: A): Promise<object> {
