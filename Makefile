@@ -8,7 +8,7 @@ install = $(if $(UV),$(UV) pip install --compile-bytecode --python $(1),$(1)/bin
 # Without bytecode on disk, each process would compile its libraries again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: dev test test-system test-cluster lint bench pictures
+.PHONY: dev test test-system test-cluster lint bench pictures reference
 
 dev: $(VENV)/.app
 	$(BIN)/langgraph dev --n-jobs-per-worker 10 --no-reload $(ARGS)
@@ -41,6 +41,10 @@ bench: $(VENV)/.dev $(if $(ARGS),,.venv-cluster/.ready)
 # Needs Chromium.
 pictures: $(VENV)/.dev
 	$(BIN)/python -m scripts.pictures
+
+# Writes docs/reference from the code.
+reference: $(VENV)/.dev
+	$(BIN)/python -m scripts.reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -69,9 +69,10 @@ def test_the_page_names_things_as_people_do_and_shows_text_as_text(site):
 
 
 def test_each_event_in_the_docs_has_a_name(site):
-    rows = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/audit.md").read_text())
+    events = (ROOT / "docs/reference/events.md").read_text().partition("Every event has")[0]
+    rows = re.findall(r"(?m)^\| (`.*?) \|", events)
     offered = re.findall(r'<option value="(\w+)"', site.get("/inbox/trail").text)
-    assert {"opened", "slack_linked"} <= set(re.findall(r"`(\w+)`", " ".join(rows))) <= set(offered)
+    assert {"opened", "slack_linked"} <= set(re.findall(r"`(\w+)`", " ".join(rows))) == set(offered)
 
 
 @pytest.mark.parametrize("limit", [(trail_page, "PAGE"), (trail, "READ_FOR_A_PAGE"), (trail, "_BATCH")])

@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
-from signoff.core.shell.readers import READERS
 from signoff.errors import SetupError
-from tests.harness import ROOT, clean_env
+from tests.harness import clean_env
 from tests.test_places import NOT_TEXT, policy, value
 
 READS = [
@@ -199,9 +198,3 @@ for when in sys.argv[1:]:
     command = [sys.executable, "-c", program, "inside('a', '.')", "shell('ls').known"]
     printed = subprocess.run(command, env=clean_env(), capture_output=True, text=True, check=True).stdout
     assert [*map(json.loads, printed.split())] == [False, True]
-
-
-def test_the_docs_list_the_programs_that_only_read():
-    section = (ROOT / "docs/conditions.md").read_text().split("### What only reads")[1].split("\n#")[0]
-    first_cells = re.findall(r"^\| (`.*?) \|", section, re.M)
-    assert set(re.findall("`(.+?)`", " ".join(first_cells))) == READERS.keys()

@@ -1,4 +1,13 @@
-"""What the agent can do: the sample tools, the user's own, and those of MCP servers."""
+"""What the agent can do: the sample tools, the user's own, and those of MCP servers.
+
+The packaged agent's sample tools work on SQL tables, which are seeded once with the users `u-1` to `u-3`, the
+orders `o-1` to `o-4` and four cities. Each checks its facts again when it runs, and fails if they have moved.
+
+- `send_email` takes one recipient, and makes its Message-ID from the request's id.
+- `refund_order` takes whole cents, never more than is left, and records its approvers.
+- `mark_orders` shows the rows that would change, and can be undone.
+- `delete_conversation` deletes another thread of the requester's. Its audit trail stays.
+"""
 
 from collections.abc import Sequence
 

@@ -28,7 +28,13 @@ from signoff.cli import (
 from signoff.cli.terminal import warn
 from signoff.errors import SignoffError, Unavailable
 
-REFUSED, UNAVAILABLE = 1, 3  # a wrong command line is 2
+REFUSED, UNAVAILABLE = 1, 3
+EXIT_CODES = {
+    0: "Done. That includes an approval that still needs a second person: see `status` in `--json`.",
+    REFUSED: "Refused, a bad setting or file, or a check that found a problem. Standard error has the cause.",
+    2: "The command line is wrong.",
+    UNAVAILABLE: "The server or the database did not answer.",
+}
 
 
 class _Commands(TyperGroup):
@@ -45,6 +51,9 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands,
     help="An agent whose risky tools run only after a person signs off.",
+    epilog="Settings come from the environment and from `.env`. Commands that talk to `SIGNOFF_URL` send "
+    "`SIGNOFF_TOKEN`, and with `--json` they print what the route returned. The others work on the current "
+    "folder and its database, and find a project's own tools through its `langgraph.json`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

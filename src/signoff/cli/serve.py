@@ -27,16 +27,21 @@ JOBS = 10
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 2024,
+    port: Annotated[
+        int, typer.Option(min=1, max=65535, help="The port to listen on. A busy one is refused.")
+    ] = 2024,
     host: Annotated[
-        str, typer.Option(help="Beyond this machine, SIGNOFF_AUTH must be tokens.")
+        str, typer.Option(help="An IPv4 address. Beyond loopback it needs SIGNOFF_AUTH=tokens.")
     ] = "127.0.0.1",
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Do not open Studio.")] = False,
     gateway_only: Annotated[
         bool, typer.Option("--gateway-only", help="Only the gateway, inbox and API: no LangGraph server.")
     ] = False,
 ) -> None:
-    """Run the server, with the .env, policy and tools of this folder."""
+    """Run the server, with the .env, policy and tools of this folder.
+
+    It is the LangGraph dev server, with 10 runs at a time and no reload on a change of code.
+    """
     project, address = Project(), _resolve(host)
     settings, agent = project.settings, project.agent
     if not (gateway_only or agent or project.config):

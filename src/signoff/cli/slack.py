@@ -17,7 +17,11 @@ Member = Annotated[str, typer.Argument(help="Their member id, such as U012345678
 
 
 @app.command()
-def link(account: str, workspace: Workspace, member: Member) -> None:
+def link(
+    account: Annotated[str, typer.Argument(help="The name of their Signoff account.")],
+    workspace: Workspace,
+    member: Member,
+) -> None:
     """Let a Slack user's clicks count as the account's decisions."""
     from signoff.slack import links
 

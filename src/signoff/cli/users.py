@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Manage accounts, in the database directly.", no_args_is_help=True)
 
+Name = Annotated[str, typer.Argument(help="The account's name.")]
+Lender = Annotated[str, typer.Argument(metavar="FROM", help="The account that lends its roles.")]
+Delegate = Annotated[str, typer.Argument(metavar="TO", help="The account that holds them meanwhile.")]
+
 _TIME = "%Y-%m-%d %H:%M UTC"
 _YEAR_9999 = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
@@ -29,7 +33,7 @@ def _accounts(*, create: bool = False) -> "Accounts":
 
 @app.command()
 def add(
-    name: str,
+    name: Name,
     role: Annotated[list[str] | None, typer.Option(help="A role, such as reviewer. Repeatable.")] = None,
 ) -> None:
     """Create an account. Its token is printed once, as the last line."""
@@ -59,14 +63,14 @@ def list_users(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def remove(name: str) -> None:
+def remove(name: Name) -> None:
     """Remove an account. Its token and sign-ins stop working at once."""
     _accounts().remove(name)
     say(f"Removed {name}.")
 
 
 @app.command()
-def rotate(name: str) -> None:
+def rotate(name: Name) -> None:
     """Replace an account's token. The new one is the last line."""
     token = _accounts().rotate(name)
     say(f"The old token of {name} no longer works. The new one:", stderr=True)
@@ -75,9 +79,11 @@ def rotate(name: str) -> None:
 
 @app.command()
 def roles(
-    name: str,
-    new: Annotated[list[str] | None, typer.Argument(metavar="[ROLE]...", show_default=False)] = None,
-    role: Annotated[list[str] | None, typer.Option(help="As for `add`; the same as a ROLE.")] = None,
+    name: Name,
+    new: Annotated[
+        list[str] | None, typer.Argument(metavar="[ROLE]...", help="The new roles.", show_default=False)
+    ] = None,
+    role: Annotated[list[str] | None, typer.Option(help="The same as a ROLE. Repeatable.")] = None,
     none: Annotated[bool, typer.Option("--none", help="Take every role away.")] = False,
 ) -> None:
     """Replace an account's roles, from the next request on. With no ROLE, show them."""
@@ -92,8 +98,8 @@ def roles(
 
 @app.command()
 def delegate(
-    lender: Annotated[str, typer.Argument(metavar="FROM")],
-    to: Annotated[str, typer.Argument(metavar="TO")],
+    lender: Lender,
+    to: Delegate,
     until: Annotated[str, typer.Option(metavar="DATE", help="The last day, or a time. UTC unless it says.")],
 ) -> None:
     """Lend FROM's roles to TO. The two then count as one approver."""
@@ -119,9 +125,7 @@ def delegations(as_json: AsJson = False) -> None:
 
 
 @app.command()
-def undelegate(
-    lender: Annotated[str, typer.Argument(metavar="FROM")], to: Annotated[str, typer.Argument(metavar="TO")]
-) -> None:
+def undelegate(lender: Lender, to: Delegate) -> None:
     """End a delegation now."""
     _accounts().end_delegation(lender, to)
     say(f"{to} no longer holds the roles of {lender}.")

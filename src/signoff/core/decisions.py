@@ -20,6 +20,30 @@ _NO_GRANT = 'A plan and its steps take no "grant".'
 
 
 def fold(value: Any, request: Request) -> Decision:
+    """A decision is the body of `POST /api/approvals/{id}/decision`, or the value with which a run is
+    resumed.
+
+    - `{"type": "approve"}` counts as one approval. It may carry a `grant`.
+    - `{"type": "edit", "edited_action": {"name": "send_email", "args": {"subject": "New"}}}` merges `args`
+      over the current ones, makes a new revision, and approves that. The model is told what changed.
+    - `{"type": "reject", "message": "…"}` ends the request. The model gets the message, which is optional.
+    - `{"type": "respond", "message": "…"}` ends the request. The model gets the message in place of a result.
+
+    Add `"revision"` to bind a decision to what you saw: a stale one gets 409. A resume is bound to its
+    interrupt's revision anyway. A decision by route that names none applies to the current revision, even if
+    someone has just edited the call. A question takes the bare answer, `respond`, or `reject` to decline.
+
+    Other clients' spellings mean the same, and anything else gets 422:
+
+    - `true`, `"approve"` and `"yes"` approve. `false`, `"reject"`, `"deny"` and `"no"` reject.
+    - `{"action": "approve", "arguments": {…}, "reason": "…"}`, also with `"reject"` or `"edit"`. Changed
+      `arguments` make an edit. So does a key that names an argument, as in `{"action": "approve", "subject":
+      "New"}`, even if that argument is called `reason`.
+    - `{"approved": true, "reason": "…", "modifications": {…}}`, also with `false`, or with `modified_args`
+      for the changes. An `approver` in it is ignored.
+    - `{"decisions": [decision]}` is that one decision.
+    - `[{"type": "accept", "args": …}]`, also with `"edit"`, `"response"` or `"ignore"`, which rejects.
+    """
     check_limits(value, "The answer")
     check_numbers(value, "The answer")
     if request.plan:
@@ -40,7 +64,11 @@ def fold(value: Any, request: Request) -> Decision:
 
 
 def _for_a_plan(value: Any, request: Request) -> Decision:
-    """Any spelling of an approval or a rejection. One that is an object may add `skip` and `acknowledge`."""
+    """A plan takes any spelling of an approval or a rejection. One that is an object may also have:
+
+    - `skip`: the groups, and the ids of steps, to leave out. The steps that depend on them are left out too.
+    - `acknowledge`: must be `true` if the approval would count on a high-risk or irreversible step.
+    """
     match value:
         case {"decisions": [dict() as one]}:
             own, rest = _of_a_plan(one)

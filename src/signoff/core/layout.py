@@ -15,14 +15,24 @@ _MAX_SUMMARY = 200  # characters, since it may quote a whole file
 
 
 class Layout(BaseModel):
-    """`summary` and `subject` are templates such as "Edit {path}". `diff` and `code` name arguments."""
+    """A table `[tool.NAME]` says how to show a tool whose code you do not own. NAME is its whole name, in any
+    letter case. Quote one that has a dot, as in `[tool."git.commit"]`.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     summary: str | None = Field(default=None, min_length=1)
+    """A template such as `Edit {path}`, which takes the place of the tool's own summary and is cut at 200
+    characters. A call that lacks one of its arguments keeps the tool's own."""
     subject: str | None = Field(default=None, min_length=1)
+    """A template for what the call acts on, such as `file:{path}`, beside any subject that the tool names. It
+    is compared as written, so `a.txt` and `./a.txt` are two. A call that lacks one of its arguments has the
+    tool's name as its subject."""
     diff: tuple[str, ...] = ()
+    """Two arguments that are shown as one diff, if both are text. Conditions read its counts as `facts.diff`,
+    unless the tool has a fact of that name."""
     code: tuple[str, ...] = ()
+    """Arguments that are shown as code."""
     # Not a key of the file: how the tool's rules read an argument, as bash or in a dialect of SQL.
     languages: dict[str, str] = {}
 

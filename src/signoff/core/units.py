@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, WithJsonSchema
 
 from signoff.core.reasons import Why
 
@@ -38,5 +38,7 @@ def _amount(value: Any) -> Decimal:
     return number
 
 
-Duration = Annotated[float, BeforeValidator(_seconds)]
-Amount = Annotated[Decimal, BeforeValidator(_amount)]
+Duration = Annotated[
+    float, BeforeValidator(_seconds), WithJsonSchema({"type": "string", "format": "time-span"})
+]
+Amount = Annotated[Decimal, BeforeValidator(_amount), WithJsonSchema({"type": "number"})]

@@ -31,16 +31,21 @@ def router(offers: Offers) -> APIRouter:
 
     @routes.post("/approvals/{id}/undo")
     def undo_call(id: str, signoff: Deployment, me: Me) -> RequestView:
-        """Ask for the call that reverses this one. For its requester, its rule's roles, and admins.
+        """Ask for the call that reverses one that is done. It is for its requester, its rule's roles and
+        admins.
 
-        Returns a new request of yours, which the policy judges as any other.
+        It returns a new request of yours, which the policy judges as any other. While an earlier undo is
+        open, `done` or `unknown`, it gives 409.
         """
         people = signoff.people.everyone()
         return view(undo.ask(signoff.executor, Tools(signoff, offers), me, id, "route"), me, people)
 
     @routes.post("/plans/{id}/undo")
     def undo_plan(id: str, signoff: Deployment, me: Me) -> PlanView:
-        """Returns a new plan of yours, in reverse order. Its `not_undone` has the steps that it leaves."""
+        """Ask for the plan that reverses one that has ended.
+
+        It returns a new plan of yours, in reverse order, whose `not_undone` has the steps that it leaves.
+        """
         plan = plans.find(signoff, me, id)
         opened = undo.ask(signoff.executor, Tools(signoff, offers), me, plan.id, "route")
         return plans.view(signoff, me, opened.id)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from signoff.core import reasons
 from signoff.core.change import Event
+from signoff.core.descriptions import Documented
 from signoff.core.reasons import Why
 from signoff.core.request import Request, Value
 from signoff.ledger import audit, wakeups
@@ -16,12 +17,17 @@ _ALL = select(freezes.c.body).order_by(freezes.c.tool)
 _KEPT = 5  # of the later freezes of one pattern; the audit trail has them all
 
 
-class Freeze(Value):
-    tool: str  # a name, or a pattern with `*`
+class Freeze(Value, Documented):
+    tool: str
+    """A tool's name, or a pattern with `*`."""
     reason: str
+    """Why it was frozen."""
     by: str
+    """Who froze it."""
     at: datetime
-    again: tuple["Freeze", ...] = ()  # later freezes of the same pattern, which end with this one
+    """When they did."""
+    again: tuple["Freeze", ...] = ()
+    """The latest five later freezes of the same pattern, which end with this one."""
 
     @property
     def sentence(self) -> str:

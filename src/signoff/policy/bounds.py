@@ -33,13 +33,26 @@ Cel = Annotated[str, Field(max_length=2000), AfterValidator(_compiles)]
 
 
 class Budget(BaseModel):
+    """A budget limits how much may run in a span of time. One in a rule's `budget` belongs to that rule. One
+    in a table `[budget.NAME]` is shared by the rules that name it, and always denies past its `max`.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     max: units.Amount
+    """The most that may be spent in any span of the length `per`."""
     per: units.Duration
+    """The length of that span."""
     sum: Cel | None = None
+    """CEL for what a call spends, such as `args.amount`. By default each call counts 1. Amounts are added as
+    decimals of up to 15 digits. One that is negative, or cannot be worked out, is past the budget."""
     by: Cel | None = None
+    """CEL that gives each of its values a separate allowance, called a pot. Text is compared exactly, so
+    write `args.to.lowerAscii()`. By default there is one pot."""
     over: Annotated[Literal["ask", "deny"] | None, Tidy] = None
+    """What happens past the budget. `ask`, the default of an `allow` rule, asks under the rule's own terms,
+    and counts only what ran unasked. `deny`, the only choice elsewhere, counts every call, and no approval or
+    grant lifts it."""
 
     @property
     def words(self) -> str:
@@ -92,10 +105,16 @@ BudgetOrName = Annotated[
 
 
 class GrantRule(BaseModel):
+    """A rule's `grant` lets a reviewer approve later calls like the one before them, within these limits. It
+    needs one key or both, and cannot stand beside `approvals` above 1, `confirm` or `irreversible`.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     max_for: units.Duration | None = None
+    """The longest that a grant may last."""
     max_calls: StrictInt | None = Field(default=None, ge=1, le=10**9)
+    """The most calls that a grant may cover."""
 
     @model_validator(mode="after")
     def _bounded(self) -> Self:

@@ -20,15 +20,24 @@ from signoff.policy import syntax
 from signoff.policy.functions import FUNCTIONS, LISTS
 
 _MAP = cel.Type.Map(cel.Type.STRING, cel.Type.DYN)
-_VARIABLES = {
-    "args": _MAP,
-    "facts": _MAP,
-    "hints": _MAP,
-    "agent": cel.Type.STRING,
-    "requester": cel.Type.STRING,
-    "requester_roles": cel.Type.List(cel.Type.STRING),
-    "now": cel.Type.TIMESTAMP,
+VARIABLES = {
+    "args": (_MAP, "The call's arguments as the tool reads them, with defaults filled in."),
+    "facts": (_MAP, "What the tool's preview returned, or what an agent with `facts = true` sent."),
+    "hints": (
+        _MAP,
+        "What an MCP server says of its tool: `read_only`, `destructive`, `idempotent` and `open_world`. "
+        "Where it says nothing, the worst is assumed.",
+    ),
+    "agent": (cel.Type.STRING, "The graph's id, or the account that calls over MCP or HTTP."),
+    "requester": (cel.Type.STRING, "The name of whoever made the call."),
+    "requester_roles": (
+        cel.Type.List(cel.Type.STRING),
+        "The requester's roles. Under a project's own login they are known only on `langgraph dev`. "
+        "Where they are not known, a rule that reads them denies.",
+    ),
+    "now": (cel.Type.TIMESTAMP, "The present time, as a timestamp."),
 }
+_TYPES = {name: kind for name, (kind, _) in VARIABLES.items()}
 _ARITHMETIC = {"_+_": operator.add, "_-_": operator.sub, "_*_": operator.mul, "_/_": operator.truediv}
 _COMPLAINT = re.compile(r"ERROR: <input>:(-?\d+:-?\d+): (?:Syntax error: )?(.*?)(?: expecting .*)?$", re.M)
 # The checker wants both sides to have one type. These work all the same.
@@ -74,11 +83,30 @@ def _adapted(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # Two, since the checker takes no new overloads for an operator.
-_CHECKER = cel.NewEnv(variables=_VARIABLES, extensions=[ext_strings.ExtStrings()], functions=_declared())
+_CHECKER = cel.NewEnv(variables=_TYPES, extensions=[ext_strings.ExtStrings()], functions=_declared())
 _RUNTIME = cel.NewEnv(extensions=[ext_strings.ExtStrings()], functions=_mixed_arithmetic() + _implemented())
 
 
 class Expression:
+    r"""A condition that fails on a call denies that call, so guard optional arguments.
+
+    - `has(args.cc)` and `"cc" in args` are false if the call omits `cc` and its default is empty: `None`,
+      `""`, `[]` or `{}`. Any other default counts as present, so `has(args.amount) && args.amount > 100`
+      cannot be dodged by leaving `amount` out. A `null` that the caller sent is present. In a macro that
+      tests `has(line.note)`, read `line.note` only behind that test.
+    - `args.cc == null` is true if `cc` is `null`, or is omitted and defaults to `None` in a Python tool. An
+      MCP tool's omitted argument is missing unless its schema has a default other than `null`, so use `has`
+      there.
+    - Whole numbers and doubles mix in comparisons and, beyond the CEL spec, in arithmetic. A `Decimal` is a
+      double, and so is an integer past 64 bits. `7 / 2` is 3, so `args.amount / 100` differs for `1099` and
+      `1099.0`. Write `/ 100.0`, or `int(args.amount) / 100`.
+    - `size()` of text counts characters, not bytes.
+    - `matches` takes RE2 syntax, and matches anywhere in the text. `\w`, `\d`, `\s` and `\b` know only ASCII,
+      and `\p{L}` is any letter.
+    - `all`, `exists`, `exists_one`, `map` and `filter` may take 10,000 steps in one condition, which is a
+      fixed limit of the CEL library. Past it the call is denied.
+    """
+
     def __init__(self, text: str, *, boolean: bool = False) -> None:
         """Raises `ValueError` for one that could never be evaluated."""
         try:
@@ -146,7 +174,7 @@ def _check(text: str, root: syntax.Expr, boolean: bool) -> None:
                 f"unknown function {', '.join(functions)}, or the wrong arguments for it"
             ) from None
         if unknown:
-            raise ValueError(f"unknown name {', '.join(unknown)}; use {', '.join(_VARIABLES)}") from None
+            raise ValueError(f"unknown name {', '.join(unknown)}; use {', '.join(VARIABLES)}") from None
         for place, cause in _COMPLAINT.findall(str(error)):
             if not _TOO_STRICT.search(cause):
                 raise ValueError(f"{text[:200]!r} mixes types: {cause} (at {place})") from None

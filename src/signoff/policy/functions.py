@@ -1,4 +1,9 @@
-"""The functions that Signoff adds to CEL. A parser is imported by the first call that needs it."""
+"""The functions that Signoff adds to CEL. A parser is imported by the first call that needs it.
+
+The functions that parse an argument run nothing, take any value without failing, and see a secret's real
+value. What they do not fully understand counts as risky, which includes a value that is not text. A policy
+does not load if it compares their result with text that they never give, as in `"DELETE" in sql(…).kinds`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -32,6 +37,7 @@ class Function:
     usage: str = ""  # for the error about a call with other arguments
     # A pattern for each text that it gives, and the same in words. A comparison with any other never holds.
     gives: tuple[str, str] | None = None
+    about: str = ""  # for the reference, if there is no `run` whose docstring says it
     extra: tuple[str, str] | None = None  # the extra that it needs, and a module which that installs
 
     def require(self, name: str) -> None:
@@ -50,8 +56,31 @@ def _names_a_budget(name: object) -> None:
 
 
 def _shell(text: object) -> dict[str, Any]:
+    """Reads the text as non-interactive bash, and gives these fields:
+
+    - `known`: whether all of the text was understood.
+    - `commands`: each command as a list of words, with quotes resolved. `$HOME` and `*.py` stay as written.
+    - `writes`: the targets of redirects, other than `/dev/null`. A relative one depends on any `cd` before
+      it.
+    - `read_only`: whether every command only reads, and there are no `writes`.
+
+    It understands lists, pipes, groups, `if`, `for`, `while`, redirects, `$name`, `$(…)`, backticks, `<(…)`,
+    and here-documents that run nothing. These are listed together with the command inside them: `bash -c`,
+    `sh -c`, `dash -c`, `find -exec`, `command`, `env`, `nice`, `stdbuf`, `time`, `timeout` and `xargs`. So
+    are `sudo`, `doas`, `exec` and `nohup`, which are never read-only.
+
+    The text is not `known` if it has:
+
+    - any other syntax, such as a function, `case`, `[[ … ]]`, arithmetic or `${name:-…}`
+    - a program or a redirect's target that comes from a variable or a pattern, or words after such a target
+    - `eval`, `source`, a shell that reads a file or its input, or another runner, such as `ssh`, `su` or
+      `watch`
+    - no command at all, or a carriage return outside quotes
+
+    Then `commands` is `[[""]]` and `writes` is `[""]`, since `all` would be true of an empty list.
+    """
     script = shell.read(text)
-    if not script.known:  # no empty lists, of which `all` holds whatever it asks
+    if not script.known:
         return {"known": False, "read_only": False, "commands": [[""]], "writes": [""]}
     return {
         "known": True,
@@ -59,6 +88,24 @@ def _shell(text: object) -> dict[str, Any]:
         "commands": script.commands,
         "writes": script.writes,
     }
+
+
+def _shell_only(text: object, prefixes: list[str]) -> bool:
+    """Whether every command starts with one of these or only reads, and no redirect writes a file.
+
+    It compares whole words, as they are written. `npm test` does not cover `./npm test`, `sudo npm test` or
+    `CI=1 npm test`. List `CI=1 npm test` to allow that.
+    """
+    return shell.read(text).only(prefixes)
+
+
+def _shell_runs(text: object, prefixes: list[str]) -> bool:
+    """Whether any command may be one of these. It is true of text that is not `known`.
+
+    `rm` finds `/bin/rm` and `xargs rm`, `git push` finds `git -C src push` and `git $verb`, and `rm -r` finds
+    `rm src -fr`. It does not know that `-r` is `--recursive`, and cannot see into a script or `python -c`.
+    """
+    return shell.read(text).runs(prefixes)
 
 
 def _check_prefixes(_: object, prefixes: object) -> None:
@@ -70,6 +117,29 @@ def _check_prefixes(_: object, prefixes: object) -> None:
 
 
 def _sql(text: object, dialect: object) -> dict[str, object]:
+    """Reads the text as SQL of that dialect. It needs the extra `sql`, and gives these fields:
+
+    - `known`: whether every statement was understood.
+    - `read_only`: whether every statement is a select that neither writes nor locks. False if not `known`.
+    - `kinds`: what the statements do, also inside `WITH`. It has `"unknown"` if not `known`.
+    - `tables`: the tables and views, in lower case and with any schema that was written, so `pay` and
+      `public.pay` are two. A name that `WITH` defines is left out. It has `""` if not `known`.
+    - `unbounded`: whether there is a `TRUNCATE`, or an update or a delete with no `WHERE` that names a
+      column. So `WHERE 1 = 1` is caught, and `WHERE id > 0` is not. True if not `known`.
+
+    The kinds are `select`, `insert`, `update`, `delete`, `merge`, `truncate`, `create`, `alter`, `drop`,
+    `grant`, `revoke`, `begin`, `commit` and `rollback`, with `into` for `SELECT … INTO` and `lock` for `FOR
+    UPDATE` and the like. An upsert is an `insert` and an `update`. An `EXPLAIN` at the start counts as its
+    statement, since `EXPLAIN ANALYZE` runs it.
+
+    The text is not `known` if it has:
+
+    - any other statement, such as `CALL`, `DO`, `SET`, `SHOW`, `PRAGMA` or `CREATE FUNCTION`
+    - a call of a function that is not among the harmless built-ins in `core/sql_words.py`, such as `nextval`
+    - something that databases or their settings read in different ways: a nested comment, `/*! … */`, a hint,
+      a `#` comment, dollar quotes, or a backslash before a quote
+    - no statement at all, or text that makes the parser backtrack much
+    """
     from signoff.core import sql
 
     found = vars(sql.read(text, dialect))
@@ -98,18 +168,26 @@ FUNCTIONS: dict[str, Function] = {
     "shell_only": Function(
         [ANY, TEXTS],
         _T.BOOL,
-        lambda text, of: shell.read(text).only(of),
+        _shell_only,
         check=_check_prefixes,
         usage='args.command, ["npm test"]',
     ),
     "shell_runs": Function(
         [ANY, TEXTS],
         _T.BOOL,
-        lambda text, of: shell.read(text).runs(of),
+        _shell_runs,
         check=_check_prefixes,
         usage='args.command, ["rm"]',
     ),
-    "spent": Function([TEXT], _T.DOUBLE, None, check=_names_a_budget, usage='"customer"'),
+    "spent": Function(
+        [TEXT],
+        _T.DOUBLE,
+        None,
+        check=_names_a_budget,
+        usage='"customer"',
+        about="What earlier calls have spent from this call's pot of the shared budget of that name. "
+        "It is read in the transaction that starts the call, and works only in a rule's `when`.",
+    ),
     "sql": Function(
         [ANY, ANY],
         RECORD,

@@ -20,6 +20,13 @@ _AUTHORITY = re.compile(r"([\w.~%!$&'()*+,;=:-]*@)?(\[[0-9A-Fa-f:.]+\]|[^@:\[\]]
 
 
 def inside(path: object, folder: object) -> bool:
+    """Whether a POSIX path is the folder or lies below it, by whole names, after `.` and `..` are resolved.
+
+    Letter case counts. A relative path is not inside an absolute folder, and `inside(path, ".")` asks whether
+    it stays below where it starts. A path with a backslash, a drive letter or spaces around it is unclear,
+    and is inside nothing. So forbid with `!inside(args.path, "/repo")`, and not with `inside(args.path,
+    "/etc")`.
+    """
     names, above = _names(path), _names(folder)
     if names is None or above is None:
         return False
@@ -39,6 +46,13 @@ def _names(path: object) -> list[str] | None:
 
 
 def domains(to: object) -> list[str]:
+    """The lower-cased domain of every address in a list, or in text such as `Ada <ada@example.com>,
+    bo@b.org`.
+
+    What is unclear adds `""`, so the list is never empty. That is so for an address that is malformed or
+    names a route (`bo%other.com@example.com`), a list with semicolons, and a display name that holds another
+    address.
+    """
     texts = to if isinstance(to, list) else [to]
     if sum(len(text) if isinstance(text, str) else 1 for text in texts) > MAX_LENGTH:
         return [""]
@@ -62,6 +76,12 @@ def _domains(text: object) -> list[str]:
 
 
 def host(url: object) -> str:
+    """The lower-cased host of an `http`, `https`, `ws`, `wss`, `ftp`, `ftps`, `sftp`, `ssh` or `git` URL.
+
+    The port is left out, and `https://example.com@other.com` gives `other.com`. A host that is unclear gives
+    `""`: one with a backslash, a percent escape or a letter that IDNA replaces, or an address written as
+    `127.1`. For subdomains, write `host(args.url).endsWith(".example.com")`, with the dot.
+    """
     # Browsers read a backslash as a slash, and drop tabs and line breaks. Other clients do not.
     if not isinstance(url, str) or not _is_line(url := url.strip()):
         return ""

@@ -1,4 +1,4 @@
-"""Where Slack sends clicks. No token or cookie counts here, only its signature."""
+"""Where Slack sends clicks."""
 
 import asyncio
 import logging
@@ -18,6 +18,7 @@ _SIGNED = ("x-slack-signature", "x-slack-request-timestamp")  # Bolt must get no
 
 @router.post(SLACK, include_in_schema=False)
 async def clicked(signoff: Deployment, request: Request) -> Response:
+    """Take a click on a button in Slack. Its only credential is Slack's signature; a wrong one gets 401."""
     if not (secret := signoff.settings.slack_signing_secret):
         raise Unauthenticated("Slack is not set up here: SIGNOFF_SLACK_SIGNING_SECRET is not set.")
     body, state = await request.body(), request.app.state

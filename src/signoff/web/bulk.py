@@ -12,10 +12,11 @@ from uuid import uuid4
 from fastapi import Body, Query
 from fastapi import Request as Http
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictInt
+from pydantic import ConfigDict, Field, SkipValidation, StrictInt
 
 from signoff.core import grouping, reasons, review
 from signoff.core.batches import Together, oldest_first
+from signoff.core.descriptions import Documented
 from signoff.core.limits import check_limits
 from signoff.core.reasons import Why
 from signoff.core.request import Args, Decision, Person, Reading, Request, Status
@@ -38,28 +39,36 @@ RequestId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
 class Choice(Filter):
-    group: str = Field(default="", pattern=r"^[0-9a-f]{0,8}$", description="The `key` of one group")
+    group: str = Field(default="", pattern=r"^[0-9a-f]{0,8}$", description="Only the group with this `key`.")
 
 
-class Shown(BaseModel):
+class Shown(Documented):
     model_config = ConfigDict(extra="forbid")
 
     revisions: dict[RequestId, StrictInt] = Field(max_length=MAX_REQUESTS)
+    """The revision that was shown, by each request's id."""
     as_of: StrictInt = Field(ge=0, lt=2**63)
+    """How far the ledger had got when they were shown."""
 
 
-class Batch(BaseModel):
+class Batch(Documented):
     count: int
-    others: int = Field(description="That match and wait for you, but are not in this batch")
+    """How many requests are in this batch."""
+    others: int
+    """How many more match and wait for you."""
     totals: list[grouping.Total]
+    """The exact total of each number among their arguments."""
     groups: list[grouping.Group]
-    shown: Shown = Field(description="Send this back with the decision")
+    """The requests, grouped by tool, rule and `currency` argument, with the largest group first."""
+    shown: Shown
+    """Send this back with the decision."""
 
 
-class _SameForAll(BaseModel):
+class _SameForAll(Documented):
     model_config = ConfigDict(extra="forbid")
 
     type: Literal["approve", "reject"]
+    """The decision on each request."""
     message: str | None = None
 
     def read(self, signoff: Signoff, me: Person, ids: Iterable[str]) -> Together:
@@ -87,28 +96,38 @@ class _SameForAll(BaseModel):
 
 class BulkDecision(_SameForAll):
     message: str | None = Field(default=None, max_length=10_000)
+    """The reason, which each model is told."""
     shown: Shown
+    """The `shown` that `GET /api/bulk` returned."""
 
 
 class TickedDecision(_SameForAll):
     revisions: dict[str, StrictInt] = Field(min_length=1, max_length=cards.MAX_SHOWN)
 
 
-class Decided(BaseModel):
+class Decided(Documented):
     id: str
+    """The request's id."""
     status: Status
+    """Its status after the decision."""
 
 
-class Left(BaseModel):
+class Left(Documented):
     id: str
+    """The request's id."""
     code: Code
+    """Why it was left, as an error code."""
     detail: SkipValidation[str]  # validation would make plain text of a `Reason`
+    """The same in words."""
 
 
-class Report(BaseModel):
+class Report(Documented):
     decided: list[Decided]
+    """The requests that were decided."""
     left: list[Left]
-    arrived: int = Field(description="That match the filter, and came after the batch was shown")
+    """Those that were left alone."""
+    arrived: int
+    """How many match the filter, and came after the batch was shown."""
 
 
 def _oldest_first(answers: Iterable[Answer]) -> list[Answer]:
@@ -121,7 +140,10 @@ Chosen = Annotated[Choice, Query()]
 
 @router.get("/api/bulk")
 def batch(signoff: Deployment, me: Me, choice: Chosen) -> Batch:
-    """The newest requests that match, wait for you, and need no look of their own."""
+    """Group the newest requests that match and wait for you, to decide them together.
+
+    It leaves out those that must be decided alone, such as high-risk calls and plans.
+    """
     start, found, size = choice.read(signoff, me, "mine", limit=MAX_REQUESTS), list[Request](), 0
 
     def waiting() -> Iterator[Request]:
@@ -153,7 +175,10 @@ def batch(signoff: Deployment, me: Me, choice: Chosen) -> Batch:
 
 @router.post("/api/bulk")
 def decide_batch(signoff: Deployment, me: Me, choice: Chosen, decision: BulkDecision) -> Report:
-    """Decide each request that was shown, at that revision. The filter only counts those that arrived."""
+    """Decide each request that was shown, at the revision that was shown.
+
+    Your approval counts as one on each. The filter serves only to count those that have arrived since.
+    """
     check_limits(decision.message, "The message")
     shown, answers, left = decision.shown, [], []
     arrived = choice.read(signoff, me, "mine", limit=1, since=shown.as_of, shown=list(shown.revisions)).new

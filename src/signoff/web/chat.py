@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, StrictBool, ValidationError
+from pydantic import Field, StrictBool, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from signoff.core import views
+from signoff.core.descriptions import DOCUMENTED, Documented
 from signoff.core.limits import check_limits
 from signoff.core.messages import text_of
 from signoff.core.request import Args
@@ -25,47 +26,71 @@ _FORMS = ("application/x-www-form-urlencoded", "multipart/form-data")
 _FAILED = "The run failed; the server's log has the cause. Send another message to go on."
 
 
-class Prompt(BaseModel):
+class Prompt(Documented):
     prompt: str = Field(pattern=r"\S")
-    conversation_id: str | None = Field(default=None, description="A thread's id, or any name of yours")
-    graph_id: str | None = Field(default=None, description="For a new conversation. Default: the first graph")
+    """Your message."""
+    conversation_id: str | None = None
+    """A thread's id, or any name for a conversation of your own. With none, a new one starts."""
+    graph_id: str | None = None
+    """The graph of a new conversation. The default is the server's first."""
     model: str | None = None
+    """Another model at the configured endpoint."""
     system_prompt: str | None = None
+    """Replaces the agent's system prompt."""
 
 
-class Resume(BaseModel):
+class Resume(Documented):
     thread_id: str = Field(min_length=1)
-    approved: StrictBool | Annotated[dict[str, StrictBool], Field(min_length=1)] = Field(
-        description="For all that is pending, or as {tool_call_id: boolean}"
-    )
+    """The conversation."""
+    approved: StrictBool | Annotated[dict[str, StrictBool], Field(min_length=1)]
+    """One boolean for all that is pending, or `{tool_call_id: boolean}` for some. A bare boolean answers
+    whatever is pending when it arrives, so a late duplicate could answer a follow-up. `require_id = true` in
+    the policy refuses it."""
 
 
 class ShownRequest(views.Interrupt):
     id: str
+    """The interrupt's id."""
     may_decide: bool
+    """Whether it waits for you."""
 
 
+@with_config(DOCUMENTED)
 class OtherInterrupt(TypedDict):
     """One that a tool or node raised by itself."""
 
     id: str
+    """The interrupt's id, which every item has."""
     value: Any
+    """The value of an interrupt that a tool or node raised by itself."""
 
 
-class Reply(BaseModel):
+class Reply(Documented):
     success: bool
+    """False if the run failed."""
     needs_approval: bool
+    """Whether anything is pending."""
     thread_id: str
+    """The conversation, for the next call."""
     interrupts: list[ShownRequest | OtherInterrupt]
-    content: str = Field(description="The agent's latest words since the user's last message")
-    waiting_for_others: bool = Field(description="Something is pending that someone else must decide")
-    running: bool = Field(description="The run has not ended yet. Ask GET /api/chat/{thread_id} again")
-    detail: str | None = Field(description="Why `success` is false")
+    """What is pending. A request's interrupt also has `may_decide`, which says whether it waits for you."""
+    content: str
+    """The agent's latest words since your last message."""
+    waiting_for_others: bool
+    """Whether someone else must decide something that is pending."""
+    running: bool
+    """Whether the run is still going. If so, ask `GET /api/chat/{thread_id}` again."""
+    detail: str | None
+    """Why `success` is false."""
 
 
 @router.post("/api/chat/approval")
 async def say(signoff: Deployment, caller: Calling, body: Prompt, response: Response) -> Reply:
-    """Send a message, and return when the agent has answered or paused."""
+    """Send a message, and return when the agent has answered or paused.
+
+    If the model fails, the status is 502, with the usual reply. A thread of someone else's gives 404, even to
+    an admin.
+    """
     check_limits(body.model_dump(), "The message")
     conversation, failure = Conversation(signoff, caller, body.conversation_id), None
     try:
@@ -91,7 +116,12 @@ async def say(signoff: Deployment, caller: Calling, body: Prompt, response: Resp
     },
 )
 async def resume(signoff: Deployment, caller: Calling, request: Request) -> Reply:
-    """Approve or reject what is pending, and return when the agent has answered or paused again."""
+    """Approve or reject what is pending, and return when the agent has answered or paused again.
+
+    It takes JSON or a form, and records all answers or none. It gives 403 if you may not decide, 409 if
+    nothing is pending or it was already answered, and 422 for an unclear answer, such as `"false"` in JSON.
+    It cannot edit, pin a revision or acknowledge a plan's risky steps: use the decision routes for those.
+    """
     body = await _read_resume(request)
     conversation = Conversation(signoff, caller, body.thread_id)
     answers = _answers(await conversation.snapshot(), body.approved, signoff.policy.require_id)
@@ -101,7 +131,7 @@ async def resume(signoff: Deployment, caller: Calling, request: Request) -> Repl
 
 @router.get("/api/chat/{thread_id}")
 async def look(signoff: Deployment, caller: Calling, thread_id: str) -> Reply:
-    """Where the conversation stands now. It does not wait."""
+    """Say where a conversation stands, without waiting."""
     conversation = Conversation(signoff, caller, thread_id)
     return await asyncio.to_thread(_reply, conversation, await conversation.snapshot())
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, StrictInt
 
 from signoff.core import grants, review, shell, units
 from signoff.core import request as core
+from signoff.core.descriptions import Documented
 from signoff.core.grants import Grant
 from signoff.core.limits import check_limits, check_showable, untext
 from signoff.core.masks import MASK
@@ -40,9 +41,11 @@ _COMMANDS = {"cmd", "command", "script"}  # and those that the policy shows as c
 _NUMBER = {"type": "number"}
 
 
-class Preview(BaseModel):
+class Preview(Documented):
     covers: str
+    """What it would cover, in one sentence. Send this back as the grant's `covers`."""
     revision: int
+    """The request's revision that the sentence is about."""
 
 
 class Choices(BaseModel):
@@ -129,7 +132,7 @@ def preview_grant(
     me: Me,
     grant: Annotated[Any, Body(examples=[{"for": "1h", "same": ["to"]}])],
 ) -> Preview:
-    """What this `grant` would cover if your approval carried it. Nothing is recorded."""
+    """Say what this grant would cover if your approval carried it. Nothing is recorded."""
     check_limits(grant, "The grant")
     check_showable(grant, "The grant")
     request = signoff.ledger.refresh(signoff.ledger.get(id, me))

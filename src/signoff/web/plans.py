@@ -41,14 +41,18 @@ def decide_plan(
     me: Me,
     decision: Annotated[Any, Body(examples=[{"type": "approve", "skip": ["c-7"], "revision": 1}])],
 ) -> PlanView:
-    """An approval counts on each kept step that you may decide. `skip` takes groups and steps' ids."""
+    """Approve or reject a plan.
+
+    An approval counts on each kept step that you may decide, and a rejection ends every step that has not
+    started. To edit or reject one step, decide it by its own id, as any request.
+    """
     signoff.ledger.decide(me, [Answer(find(signoff, me, id).id, decision)], "route")
     return view(signoff, me, id)
 
 
 @router.post("/plans/{id}/stop")
 def stop_plan(id: str, signoff: Deployment, me: Me) -> PlanView:
-    """Cancel the steps that have not started. For the requester, an admin, and whoever may decide a step."""
+    """Cancel the steps that have not started. It is for the requester, admins and the steps' reviewers."""
     signoff.ledger.withdraw(find(signoff, me, id).id, me, "route")
     return view(signoff, me, id)
 

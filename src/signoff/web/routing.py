@@ -10,10 +10,12 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
+from pydantic import with_config
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from typing_extensions import TypedDict
 
+from signoff.core.descriptions import DOCUMENTED
 from signoff.core.limits import MAX_DEPTH
 from signoff.core.reasons import Why, of_pydantic
 from signoff.core.request import Person
@@ -25,12 +27,18 @@ from signoff.web import access, language, wording
 from signoff.web.rendering import error_page, wants_page
 
 
+@with_config(DOCUMENTED)
 class Refusal(TypedDict):
-    """`detail` is for people and may be reworded. `code` is for programs, and stays."""
+    """A refusal has this body. One of a resume, which the LangGraph server answers, has its code in the
+    header `X-Signoff-Code`.
+    """
 
     detail: str
+    """The cause, for people. A later release may reword it."""
     code: Code
+    """The cause, for programs. A code keeps its meaning in every later release."""
     fields: NotRequired[dict[str, str]]
+    """What is wrong with each argument, filter or step at fault. Only some 422 replies have it."""
 
 
 def refusal(connection: HTTPConnection, error: SignoffError) -> Response:

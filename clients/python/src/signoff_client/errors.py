@@ -31,8 +31,8 @@ Code = Literal[
 ]
 
 
-class SignoffError(RuntimeError):
-    """Its message is written for users. The LangGraph server passes a RuntimeError's message on."""
+class SignoffError(RuntimeError):  # the LangGraph server passes a RuntimeError's message on
+    """Any other failure. As with every error here, the message is written for users."""
 
     status = 500
     code: Code = "error"
@@ -45,34 +45,44 @@ class SetupError(SignoffError):
 
 
 class Unauthenticated(SignoffError):
+    """There is no valid token or sign-in."""
+
     status = 401
     code: Code = "unauthenticated"
 
 
 class Forbidden(SignoffError):
+    """You may see this, but may not do it."""
+
     status = 403
     code: Code = "forbidden"
 
 
 class NotFound(SignoffError):
+    """It does not exist, or is not yours to see."""
+
     status = 404
     code: Code = "not_found"
 
 
 class Conflict(SignoffError):
-    """The answer is well formed, but what it answers has moved on."""
+    """What you sent is well formed, but what it is about has moved on. Read that again. On a resume: nothing
+    is pending, the id is unknown or used, the checkpoint is old, or a bare decision meets several interrupts.
+    """
 
     status = 409
     code: Code = "conflict"
 
 
 class TooLarge(SignoffError):
+    """The body, or the work of checking it, is past a limit."""
+
     status = 413
     code: Code = "too_large"
 
 
 class Invalid(SignoffError):
-    """Malformed input. `fields` maps each argument at fault to what is wrong with it."""
+    """The input is malformed, or the policy does not take it. `fields` says what is wrong with each part."""
 
     status = 422
     code: Code = "invalid"
@@ -87,6 +97,8 @@ class Invalid(SignoffError):
 
 
 class TooMany(SignoffError):
+    """The account has too many open calls. Try again once some have ended."""
+
     status = 429
     code: Code = "too_many"
 
@@ -99,7 +111,7 @@ class Unavailable(SignoffError):
 
 
 class OutcomeUnknown(SignoffError):
-    """Raise this from a tool that cannot tell whether its effect happened. A person then settles it."""
+    """A tool raises this if it cannot tell whether its effect happened. A person then settles the call."""
 
     code: Code = "outcome_unknown"
 

@@ -1,6 +1,9 @@
-"""The programs that only read, each with the arguments for which that is so. docs/conditions.md lists them.
+"""The programs that only read, each with the arguments for which that is so.
 
-Options are listed if they are safe, never if they are risky, so one that a later version adds is refused.
+An option that is not listed as safe makes a command not read-only, so one that a later version adds is
+refused. So does a word that could turn into an option: in `sed -n p *`, a file may be named `-i`. A program
+counts by its bare name, or in `/bin` or `/usr/bin`. No command is read-only with a variable set before it,
+nor is setting a variable with a capital letter in its name.
 """
 
 import re
@@ -91,27 +94,50 @@ def _test(words: Sequence[Word]) -> bool:
     return _TEST_OPTIONS(words) or (one_each and bool(_ONE_TEST.fullmatch(shape)))
 
 
-READERS: dict[str, Test] = {
-    **dict.fromkeys(_ALWAYS.split(), lambda _: True),
-    "[": _test,
-    "date": _just(r"(-u\n)?(\+.*\n)?"),
-    "find": _options(
-        "[0-9]+[a-zA-Z]?|[aoHLP]|and|or|not|i?(?:name|path|regex|wholename)|type|m(?:ax|in)depth|size|empty"
-        "|[acm](?:time|min)|newer|user|group|perm|executable|readable|prune|print[0f]?|ls|quit|xdev"
+_USUAL = "The usual options that neither write a file nor run a program"
+# Their names, the arguments with which they only read in words, and the test of that.
+PROGRAMS: list[tuple[str, str, Test]] = [
+    (_ALWAYS, "Any arguments", lambda _: True),
+    ("date", "`-u` and a format", _just(r"(-u\n)?(\+.*\n)?")),
+    (
+        "find",
+        "The usual tests, `-prune`, `-print`, `-printf`, `-ls`, and `-exec` of a command that only reads",
+        _options(
+            "[0-9]+[a-zA-Z]?|[aoHLP]|and|or|not|i?(?:name|path|regex|wholename)|type|m(?:ax|in)depth|size|empty"
+            "|[acm](?:time|min)|newer|user|group|perm|executable|readable|prune|print[0f]?|ls|quit|xdev"
+        ),
     ),
-    "git": _git,
-    "printf": _printf,
-    "read": _just(rf"(-r\n)?({OWN_VARIABLE.pattern}\n)+"),
-    "rg": _options(
-        "[A-Za-y0-9]+",
-        "after-context before-context color context count files files-with-matches fixed-strings glob hidden "
-        "ignore-case json line-number max-count no-heading no-ignore smart-case type word-regexp",
+    (
+        "git",
+        f"{', '.join(f'`{verb}`' for verb in sorted(_GIT_READS))}, with their usual options. "
+        "`branch`, `remote`, `tag` and `stash list`, to list. Before those, only `-C` and `--no-pager`. "
+        "Git may still refresh its index.",
+        _git,
     ),
-    "sed": _sed,
-    "sort": _options(
-        "[bdfghinrsuVz]*(?:[bdfghinrsuVz]|k[0-9.,bdfghinrV]*|t.?)", "numeric-sort reverse unique"
+    ("printf", "No `-v` and no `%n`, which set a variable", _printf),
+    ("read", "`-r`, and names in lower case", _just(rf"(-r\n)?({OWN_VARIABLE.pattern}\n)+")),
+    (
+        "rg",
+        _USUAL,
+        _options(
+            "[A-Za-y0-9]+",
+            "after-context before-context color context count files files-with-matches fixed-strings "
+            "glob hidden ignore-case json line-number max-count no-heading no-ignore smart-case type "
+            "word-regexp",
+        ),
     ),
-    "test": _test,
-    "tree": _options("[adfFiILP]|L[0-9]+", "dirsfirst gitignore noreport"),
-    "uniq": _just(r"(-[cdiu]+\n)*([^-].*\n)?"),  # a second file is written
-}
+    ("sed", "`-n`, `-E`, `-r`, `-s`, `-z` and `-e`, and a script of `p`, `d`, `q`, `=` and `s/…/…/`", _sed),
+    (
+        "sort",
+        _USUAL,
+        _options("[bdfghinrsuVz]*(?:[bdfghinrsuVz]|k[0-9.,bdfghinrV]*|t.?)", "numeric-sort reverse unique"),
+    ),
+    ("test [", "The usual tests, but not `-v`, which evaluates a variable", _test),
+    ("tree", _USUAL, _options("[adfFiILP]|L[0-9]+", "dirsfirst gitignore noreport")),
+    (
+        "uniq",
+        "`-c`, `-d`, `-i`, `-u`, and at most one file, since a second is written",
+        _just(r"(-[cdiu]+\n)*([^-].*\n)?"),
+    ),
+]
+READERS = {name: test for names, _, test in PROGRAMS for name in names.split()}
