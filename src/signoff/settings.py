@@ -77,10 +77,11 @@ class Settings(BaseSettings):
     model_timeout: float = Field(default=60, gt=0)
     """Seconds to wait for a reply to start, in each of three attempts, and between two chunks of a stream."""
     model_stream: bool = True
-    """`false` asks for whole replies, for an endpoint that cannot stream."""
+    """`false` asks for whole replies, which an endpoint that never sends a finish reason needs. The timeout
+    then holds for the whole reply."""
     max_input: int | None = Field(default=None, ge=1000)
-    """The most tokens that the model is sent. The default is 90% of its context, or 200,000 if that is not
-    known."""
+    """The most tokens that the model is sent, tools included. Past it, long results lose their middle and the
+    oldest turns are left out. The default is 90% of the model's context, or 200,000 if that is not known."""
 
     deployment: str = ""
     """A name that all servers of one ledger share. A server with another name refuses to start on that
@@ -102,7 +103,8 @@ class Settings(BaseSettings):
     policy: Path | None = None
     """The policy file. With none, every call waits for a person, except for the sample lookups."""
     retention: Duration | None = None
-    """How long after a request has ended its contents are erased, such as `90d`. By default they are kept."""
+    """How long after a request has ended its contents are erased, such as `90d`. A chat message that has
+    waited that long is erased too. By default everything is kept."""
 
     auth: Literal["local", "tokens"] = "local"
     """`local` serves one operator on this machine, with no sign-in. `tokens` gives each person an account. It
@@ -115,7 +117,9 @@ class Settings(BaseSettings):
     oidc_client_secret: SecretStr = SecretStr("")
     """That client's secret."""
     oidc_roles: str = ""
-    """Which of the provider's groups gives which role, as in `support=reviewer,compliance=auditor`."""
+    """Which of the provider's groups gives which role, as in `support=reviewer,compliance=auditor`. Letter
+    case does not count. Put a name that has commas in double quotes. `email:ada@example.com=admin` gives a
+    role by an address that the provider has verified."""
     oidc_scopes: str = "profile email"
     """The scopes that are asked for beside `openid`."""
     oidc_groups_claim: str = "groups"
@@ -138,8 +142,8 @@ class Settings(BaseSettings):
     slack_signing_secret: SecretStr | None = None
     """The app's signing secret, with which each click is checked."""
     slack_channels: str = ""
-    """Channel ids, separated by commas. A bare id gets every request, and `NAME=ID` gets only those that the
-    policy routes to that name."""
+    """Channel ids, separated by spaces or commas. A bare id gets every request, and `NAME=ID` gets only those
+    that the policy routes to that name."""
     slack_api_url: str = "https://slack.com/api/"
     """The only address that is called for Slack."""
     webhook_urls: SecretStr = SecretStr("")
@@ -151,18 +155,19 @@ class Settings(BaseSettings):
     default is the server's own address."""
 
     tools: str = ""
-    """Your own tools for the packaged agent: module names or `.py` files, separated by commas."""
+    """Your own tools for the packaged agent: module names or `.py` files, separated by commas. Paths are
+    relative to the folder that the server starts in."""
     sample_tools: bool = True
     """`false` leaves out every sample tool but `ask_human`."""
     mcp_config: Path | None = None
     """An `mcpServers` file, whose servers' tools the agent gets. It needs the extra `mcp`."""
     mcp_timeout: float = Field(default=60, gt=0)
-    """Seconds that a call to one of those servers may take."""
+    """Seconds that connecting to one of those servers may take before a call, and then the call itself."""
     gateway: bool = True
     """`false` closes `/gateway/mcp` and takes no new calls over HTTP. Calls that are already open go on."""
     gateway_wait: float = Field(default=45, ge=0)
-    """Seconds for which a call to the MCP gateway waits for its result, before it says that it is still
-    open."""
+    """Seconds for which a call to the MCP gateway waits for its result, before it says that it is still open.
+    Keep it below the client's time limit, which is usually 60 s."""
 
     tool_timeout: float = Field(default=3600, gt=0)
     """Seconds after which a call that is still running becomes `unknown`."""

@@ -36,7 +36,9 @@ class Report:
 
 
 def erase(
-    request: Annotated[str | None, typer.Option(metavar="ID", help="One request.")] = None,
+    request: Annotated[
+        str | None, typer.Option(metavar="ID", help="One request. A plan takes its steps with it.")
+    ] = None,
     thread: Annotated[str | None, typer.Option(metavar="ID", help="A conversation's requests.")] = None,
     matching: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Every request whose contents hold this text.")
@@ -48,7 +50,12 @@ def erase(
     vacuum: Annotated[bool, typer.Option(help="Rewrite SQLite's files. Writers wait meanwhile.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Remove the arguments, facts, prompts, reasons and results of ended requests, for good."""
+    """Remove the arguments, facts, prompts, reasons and results of ended requests, for good.
+
+    The server may be running. It exits with 1 if something that was asked for is left, such as a request that
+    is open or unknown. --matching takes its text as one phrase, in which accents count but letter case,
+    full-width forms and spacing do not. It does not look in checkpoints.
+    """
     from signoff.ledger import chat_queue, erasure
 
     if [request, thread, matching].count(None) != 2:
