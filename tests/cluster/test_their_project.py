@@ -1,4 +1,6 @@
-"""A project with a login of its own, under `protect`, on Aegra."""
+"""A project with a login of its own, under `protect`, on Aegra, set up as the docs say."""
+
+import json
 
 import pytest
 
@@ -7,6 +9,7 @@ from tests.harness import APPROVE
 from tests.harness.cluster import Node, Redis
 from tests.library.project import copy, effects, held, refund
 from tests.library.test_gateway_access import over_mcp, with_handlers, with_plain_tools
+from tests.own_tools.pages import blocks
 
 pytestmark = pytest.mark.cluster
 
@@ -17,20 +20,33 @@ AS_FOR_THE_DEV_SERVER = {
 }
 
 
+def write_env(node):
+    """The documented `.env`, with this node's addresses. The node has those settings from nowhere else."""
+    [text] = blocks("production.md", "ini", "Your own project")
+    documented = dict(line.split("=", 1) for line in text.splitlines())
+    own = {name: node.env.pop(name, None) for name in documented}
+    del documented["SIGNOFF_AUTH"]  # the project has a login
+    del documented["SIGNOFF_PUBLIC_URL"]  # with no proxy, links must lead to the node itself
+    lines = (f"{name}={own[name] if name.endswith('_URL') else value}" for name, value in documented.items())
+    (node.folder / ".env").write_text("\n".join(lines))
+
+
 def test_its_login_decides_who_may_approve_and_the_call_runs_once_as_its_requester(tmp_path, postgres):
     with Redis() as redis:
-        settings = {"SIGNOFF_AUTH": "", "SIGNOFF_PUBLIC_URL": "", "SIGNOFF_GATEWAY_WAIT": 0}
-        node = Node(tmp_path, postgres.new_database(), redis.url, **settings)
-        node.config = copy(node.log.with_suffix(""), without=["store"])
-        node.config["graphs"] = {"support": node.config["graphs"]["support"]}
-        node.env["PYTHONPATH"] = str(node.log.with_suffix("") / "src")
-        with_handlers(folder := node.log.with_suffix(""))
+        node = Node(tmp_path, database := postgres.new_database(), redis.url, SIGNOFF_GATEWAY_WAIT=0)
+        copy(folder := node.log.with_suffix(""))
+        node.folder, node.config = folder, json.loads(*blocks("production.md", "json", "Your own project"))
+        node.env["PYTHONPATH"] = str(folder / "src")  # in place of installing it
+        write_env(node)
+        with_handlers(folder)
         with_plain_tools(folder, node.config)
         text = (file := folder / "src/shop/auth.py").read_text()
         for old, new in AS_FOR_THE_DEV_SERVER.items():
             assert old in text
             text = text.replace(old, new)
         file.write_text(text)
+        (folder / "langgraph.json").write_text(json.dumps(node.config))
+        node.shell("signoff init; signoff doctor")
         with node:
             ann, bob, rita = (node.client(f"{name}-key", "support") for name in ("ann", "bob", "rita"))
             thread, id = held(ann, refund("o-1"), context={"tenant": "a"})
@@ -46,3 +62,17 @@ def test_its_login_decides_who_may_approve_and_the_call_runs_once_as_its_request
             assert [post(who).status_code for who in (bob, guest)] == [200, 403]
             asked = over_mcp(bob, "tools/call", name="wipe", arguments={})
             assert f"{node.url}/inbox/" in asked.text
+
+            _, waiting = held(ann, refund("o-2"))
+            back_up, restore = blocks("upgrade.md", "sh", "With PostgreSQL")
+            node.shell(f"export SIGNOFF_DATABASE_URL='{database}'\n{back_up}")
+
+        empty, env = postgres.new_database(), folder / ".env"
+        env.write_text(env.read_text().replace(database, empty))
+        node.shell(f"export SIGNOFF_DATABASE_URL='{empty}'\n{restore}")
+        with node:
+            rita = node.client("rita-key")
+            assert "may have run since" in rita.reaches(waiting, "pending")["warning"]
+            rita.decide(waiting, APPROVE).raise_for_status()
+            rita.reaches(waiting, "done")
+            assert [len(effects(node, order)) for order in ("o-1", "o-2")] == [1, 1]

@@ -18,8 +18,9 @@ from signoff.policy.limits import AtDomain, AtHost, Between, Command, Except, Fi
 from signoff.policy.lint import find_warnings
 from signoff.policy.rules import Policy, Rule, parse_policy
 from signoff.policy.suggest import suggest
-from tests.harness import ROOT, edit
+from tests.harness import edit
 from tests.insights.conftest import call, payments
+from tests.own_tools.pages import blocks
 
 PAY = '[[rule]]\ntool = "pay"\n'
 
@@ -80,8 +81,8 @@ def test_a_synthetic_week_with_slips_cuts_the_next_weeks_reviews_and_lets_no_ref
 
 def test_the_commands_of_the_guide_lead_to_a_draft_that_saves_reviews(team_under, signoff):
     team_under().work(payments(120))
-    guide = (ROOT / "docs" / "fewer-reviews.md").read_text(encoding="utf-8")
-    for command, file in re.findall(r"^   signoff ([^>\n]+)(?:> (\S+))?$", guide, re.MULTILINE):
+    guide = "".join(blocks("policy.md", "sh", "Ask less over time"))
+    for command, file in re.findall(r"^signoff ([^>\n]+)(?:> (\S+))?$", guide, re.MULTILINE):
         done = signoff(*command.split())
         assert done.exit_code == 0, done.output
         Path(file or "shown").write_text(done.stdout, encoding="utf-8")

@@ -5,7 +5,6 @@ import shlex
 from agent.offline import OfflineModel
 from signoff.tools.mcp_config import read_config
 from tests.harness import APPROVE, Server
-from tests.inprocess import Chat
 from tests.own_tools.notes import lines
 from tests.own_tools.pages import blocks
 
@@ -55,11 +54,6 @@ def test_the_projects_guide_has_a_table_that_passes(tmp_path):
     (tmp_path / "cases.toml").write_text(*blocks("your-project.md", "toml"))
     tested = Server(tmp_path, SIGNOFF_TOOLS="tools.py").cli("policy", "test", "cases.toml")
     assert (tested.returncode, tested.stdout.strip()) == (0, "1 case passed."), tested.stderr
-
-
-def test_the_guide_to_asking_less_runs_two_small_refunds_of_an_order_and_asks_about_the_third(policy):
-    policy(*blocks("fewer-reviews.md", "toml"))
-    assert [len(Chat().say("refund_order order_id=o-1 amount=1 reason=x")) for _ in range(3)] == [0, 0, 1]
 
 
 def test_sample_mcp_file_is_read(tmp_path, monkeypatch):

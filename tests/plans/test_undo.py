@@ -321,7 +321,7 @@ def test_a_plan_of_undos_waits_at_a_delay_and_goes_on_past_a_step_that_hangs(off
 def test_the_example_in_the_docs_undoes_an_agents_call_on_a_standalone_server(policy, monkeypatch):
     monkeypatch.setenv("SIGNOFF_AUTH", "tokens")
     policy('default = "allow"\n[[rule]]\ntool = "*"\nagent = "bot"\nwhen = "args.room == \'101\'"')
-    exec(blocks("taking-back.md", "python")[0], example := {"__name__": "example"})
+    exec(blocks("plans.md", "python")[0], example := {"__name__": "example"})
     signoff = Signoff()
     bot, root = (
         {"authorization": f"Bearer {signoff.accounts.add(name, roles)}"}

@@ -1,6 +1,10 @@
 """The limits that a suggested rule puts on one field of a call: fitted to values, and written as CEL.
 
 Each is written so that it cannot fail to evaluate, since that would deny the call.
+
+A number gets a range whose ends several approvals reach, and a word that recurs gets a list of values. A
+path, a URL or an address gets its usual folders, hosts or domains. A command or a query must only read, with
+its usual programs or tables, unless it recurs word for word. Free text gets no limit.
 """
 
 import json

@@ -1,4 +1,10 @@
-"""Makes Aegra keep the promises: refuses its unsafe settings, and starts runs as the dev server does."""
+"""Makes Aegra keep the promises: refuses its unsafe settings, and starts runs as the dev server does.
+
+By itself, Aegra starts a dead process's run again with its old resume value, which could answer the next
+interrupt, and with its message, which would be added twice. So a decision is stored before the run is, the
+run carries only a wake-up for one interrupt, and messages get their ids beforehand. Aegra also writes
+checkpoints in the background, so every run is made to write them before its next step.
+"""
 
 import asyncio
 import json
