@@ -14,7 +14,7 @@ from tests.inprocess import Chat
 from tests.own_tools.pages import blocks
 from tests.scripted import call
 
-[GUIDE] = blocks("changes.md", "toml")
+[GUIDE] = blocks("gate.md", "toml", "Show the reviewer what will happen")
 
 
 def editing(options=None, **args):
@@ -42,7 +42,7 @@ def test_the_guides_table_gives_a_summary_a_subject_and_counts(policy):
 
 
 def test_the_guides_preview_counts_its_rows():
-    exec(*blocks("changes.md", "python"), scope := {})
+    exec(*blocks("gate.md", "python", "Show the reviewer what will happen"), scope := {})
     [asked] = Chat([call("change_plans", below=40, plan="team")], tools=[scope["change_plans"]]).say()
     assert asked.value["facts"]["customers"]["changed"] == 40
 

@@ -18,7 +18,8 @@ TEXT = "".join(f"line {n}\n" for n in range(300))
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    policy, folder = blocks("changes.md", "toml")[0], tmp_path_factory.mktemp("changes")
+    [policy] = blocks("gate.md", "toml", "Show the reviewer what will happen")
+    folder = tmp_path_factory.mktemp("changes")
     with Server(folder, policy, gateway_only=True, SIGNOFF_AUTH="tokens") as running:
         running.rita, running.bot = running.add_user("rita", "reviewer"), running.add_user("bot")
         yield running

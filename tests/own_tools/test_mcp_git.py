@@ -28,7 +28,7 @@ def test_only_the_approved_commit_reaches_the_repository(tmp_path):
     config = write_config(
         tmp_path, git={"command": str(programs / "mcp-server-git"), "args": ["--repository", str(repo)]}
     )
-    [policy] = blocks("mcp.md", "toml")
+    [policy] = blocks("agent.md", "toml")
     with Server(tmp_path / "server", policy, SIGNOFF_MCP_CONFIG=config, SIGNOFF_MCP_TIMEOUT=60) as server:
         me = server.client()
         thread, asked = me.ask(f"git_status repo_path={repo}")

@@ -314,7 +314,7 @@ def test_a_short_secret_is_masked_only_as_a_word_and_a_long_one_anywhere():
 
 
 def test_the_guide_masks_what_it_says():
-    exec(blocks("secrets.md", "python")[0], names := {"__name__": "guide"})
+    exec(*blocks("gate.md", "python", "Hide secrets"), names := {"__name__": "guide"})
     args = {"user": "ada", "password": PLANTED, "api_key": OTHER}
     [asked] = Chat([call("create_login", **args)], tools=[names["create_login"]]).say()
     assert asked.value["args"] == {"user": "ada", "password": MASK, "api_key": MASK}

@@ -1,4 +1,8 @@
-"""Finds the secrets among a call's arguments, and takes them out of any text that repeats them."""
+"""Finds the secrets among a call's arguments, and takes them out of any text that repeats them.
+
+A repeat is recognised as it is, escaped, or cut off at an ellipsis. No other form is, such as base64 or
+upper case. A null or empty secret is not masked.
+"""
 
 import html
 import json

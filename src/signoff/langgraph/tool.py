@@ -190,6 +190,10 @@ def gated(
 ) -> GatedTool | Callable[[BaseTool], GatedTool]:
     """Put a tool behind the policy. Also works as a decorator above `@tool`.
 
+    Every way of calling the tool passes the gate, `tool.func` and `tool.run()` included. A gated call inside
+    another does not wait for the outer one's subject. If you make it in a thread of your own, pass the
+    context on with `contextvars.copy_context()`.
+
     Args:
         preview: Takes the validated arguments as a dict, and returns facts for the reviewer. It must have
             no effect. If it raises, the call goes back to the model and nobody is asked. It is called again

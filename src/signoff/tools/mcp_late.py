@@ -1,4 +1,9 @@
-"""The tools of MCP servers that were down at start-up. They join the graph when their server answers."""
+"""The tools of MCP servers that were down at start-up. They join the graph when their server answers.
+
+A request that already waits for one of them can still be decided. Once approved, it runs when the server is
+back, and until then its thread shows an error and is retried. It ends `failed`, never sent, if the user
+writes again or its deadline passes first, or if an in-process resume approves it while the server is down.
+"""
 
 import asyncio
 import logging
