@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
-from signoff.core import secrets
+from signoff.core import caller_tool, secrets
 from signoff.core.proposals import Reserved
 from signoff.core.request import Args, Call, Charge, Clock, Request, Verdict, system_clock
 from signoff.core.review import expires_at
@@ -127,6 +127,8 @@ class Signoff:
                 person = self.people.present(connection, [requester]).get(requester)
             roles = person.own_roles if person else None
         real = secrets.reveal(call)  # on a mask, a rule that denies would not match
+        if call.tool_id.startswith(caller_tool.ID_PREFIX) and not policy.trusts_facts(agent):
+            real = real.but(facts={}, hints={})  # the policy may have trusted it when the call was made
         scope: Args = {"facts": real.facts, "roles": roles, "now": self.clock(), "self_approval": alone}
         scope |= {
             "unchecked": call.unchecked,
@@ -134,7 +136,7 @@ class Signoff:
             "agent": agent,
             "spent": spent,
         }
-        verdict = policy.judge(call.name, real.policy_args, requester, call.hints, sent=real.sent, **scope)
+        verdict = policy.judge(call.name, real.policy_args, requester, real.hints, sent=real.sent, **scope)
         return secrets.of_verdict(call, verdict)
 
     def awaits_its_server(self, request: Request) -> bool:

@@ -29,6 +29,7 @@ __all__ = [
     "OwnRequest",
     "SetupError",
     "SignoffError",
+    "StaleFacts",
     "StaleRevision",
     "TooLarge",
     "TooMany",
@@ -47,6 +48,12 @@ class NeedsRole(Forbidden):
 
 class NotPending(Conflict):
     code: Code = "not_pending"
+
+
+class StaleFacts(Conflict):
+    """A call on the same subject is running, or has run since a claim's facts were read."""
+
+    code: Code = "stale_facts"
 
 
 class StaleRevision(Conflict):

@@ -310,7 +310,9 @@ class Executor:
     def renew(self, request_id: str, token: str, taken: float, limit: float) -> Request:
         """Extend the lease of a call that has run for `taken` seconds, or give it up at its limit."""
         if taken < limit:
-            return self.ledger.renew(request_id, token, slow=taken > SLOW_AFTER * self._lease)
+            return self.ledger.renew(
+                request_id, token, slow=taken > SLOW_AFTER * self._lease, left=limit - taken
+            )
         return self.ledger.finish(request_id, token, _overdue(limit))
 
     def _finish(self, request: Request, outcome: Outcome) -> Steps[Request]:

@@ -130,7 +130,7 @@ def test_a_caller_that_runs_steps_is_not_taken_for_gone(policy):
     plan = http_plans.open_plan(signoff, LOCAL, http_plans.NewPlan(key="k", title="T", steps=[step()] * 2))
     now[0] += timedelta(minutes=5)
     assert presence.silent_since(plan, now[0])
-    calls.claim(signoff, LOCAL, signoff.ledger.steps(plan.id)[0].id, None)
+    calls.claim(signoff, LOCAL, signoff.ledger.steps(plan.id)[0].id, calls.NewClaim(), "token")
     plan, steps = signoff.ledger.with_steps(plan.id)
     assert not any(presence.silent_since(one, now[0]) for one in (plan, *steps))
 

@@ -363,7 +363,9 @@ class Simulation:
         while (status := self.promises.requests[id]["status"]) in OPEN:
             if self.promises.grant_of.get(id) and self.scheduler.chance(0.7):
                 self.revoke()  # between the grant's approval and the claim
-            claimed = status == "approved" and self.ask(lambda p: over_http.claim(p.signoff, ANN, id, token))
+            claimed = status == "approved" and self.ask(
+                lambda p: over_http.claim(p.signoff, ANN, id, over_http.NewClaim(), token)
+            )
             if not claimed or isinstance(claimed, Conflict):
                 self.scheduler.sleep(1)
                 continue

@@ -71,20 +71,19 @@ def follow_facts(
     if today is None or reading.restless or not _can_follow(request) or request.review.facts_as_of is None:
         return
     moved = recheck.differences(request.call, today, reading.volatile)
-    if not (moved or request.call.unchecked) or recheck.differences(
-        request.call.but(facts=today.facts), today
-    ):
+    with_those_facts = request.call.but(facts=today.facts, said=today.said)
+    if not (moved or request.call.unchecked) or recheck.differences(with_those_facts, today):
         return
     found = movers(request, reading.subjects)
     # The facts of a step that could not be checked come from earlier steps, whatever their subjects are.
     if (found.own or request.call.unchecked) and not found.other and not _stricter(request, verdict, at):
-        change.step(request.but(call=today), Event("followed", "system", {"facts": today.facts}))
+        change.step(request.but(call=today), Event("followed", "system", {"facts": today.facts_shown}))
 
 
 def note_facts(request: Request, reading: Reading) -> Request:
     """After a check that left the call approved, its facts are known to be right at the reading's version."""
     was_read = reading.call or request.call.unchecked
-    if not (was_read and reading.as_of and reading.previewed and _can_follow(request)):
+    if not (was_read and reading.as_of and reading.previewed and _can_follow(request)) or reading.too_old:
         return request
     return request.with_review(facts_as_of=reading.as_of)
 

@@ -47,7 +47,10 @@ class Change:
         data |= {"thread_id": origin.conversation, "tool_call_id": origin.call_id, "rule": verdict.rule}
         data["verdict"] = {"rule": verdict.rule, **verdict.terms}
         if origin.via != "graph":
-            data |= {"via": origin.via, "caller_says": origin.words}
+            data |= {"via": origin.via, "caller_says": request.caller_says}
+        data["agent"] = request.agent
+        if origin.user:
+            data["for"] = origin.user
         if request.step:
             data["step"] = {"plan": request.step.plan, "index": request.step.index}
         data |= verdict.model_dump(include={"reason", "would_have"}, exclude_none=True)
@@ -127,4 +130,5 @@ def _dropped(old: Request, new: Request) -> list[str]:
 
 
 def _as_shown(request: Request) -> Args:
-    return {"facts": request.call.facts, "rules": [verdict.rule for verdict in request.review.verdicts]}
+    shown = {"facts": request.call.facts, "rules": [verdict.rule for verdict in request.review.verdicts]}
+    return shown | ({"caller_says": request.caller_says} if request.call.said else {})

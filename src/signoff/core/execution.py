@@ -30,6 +30,7 @@ class Claim:
     reading: Reading
     inside: tuple[str, ...] = ()  # the requests that this call runs inside, whose hold it inherits
     can_wait: bool = True  # for its subject to be free
+    lease: float | None = None  # in seconds, if not the usual
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,8 @@ def start(change: Change, claim: Claim, world: World) -> None:
     first = not request.execution.started
     verdict = world.judge(reading.call or request.call, request.requester)
     relied = relies_on_facts(request, verdict, reading)
+    if relied and reading.too_old:
+        raise Outdated
     if relied and (rival := rival_in_the_way(request, claim, world)):
         if claim.can_wait:
             raise Outdated(rival)
@@ -138,7 +141,8 @@ def start(change: Change, claim: Claim, world: World) -> None:
 
     running = move(request, "claim").with_execution(
         claim=claim.token,
-        lease_until=world.now + world.lease,
+        lease=claim.lease,
+        lease_until=world.now + (timedelta(seconds=claim.lease) if claim.lease else world.lease),
         started=True,
         attempts=request.execution.attempts + 1,
     )

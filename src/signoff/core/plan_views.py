@@ -70,7 +70,7 @@ def step_view(step: Request) -> StepView:
         result=step.result,
         description=step.call.description,
         facts=step.call.facts,
-        caller_says=step.origin.words,
+        caller_says=step.caller_says,
         layout=views.layout_of(step),
         edited_by=[*dict.fromkeys(vote.by for vote in step.review.votes if vote.type == "edit")],
         checked=not step.call.unchecked,

@@ -10,7 +10,8 @@ _GONE = timedelta(minutes=2)  # more than that and the longest wait of one look,
 
 def last_seen(request: Request) -> datetime | None:
     """None unless the call is still to be claimed by such a program. A plan answers for its steps."""
-    if request.origin.via != "http" or request.step or request.status not in ("pending", "approved"):
+    asks = request.origin.via == "http" and not request.origin.graph  # a graph pauses, and is woken
+    if not asks or request.step or request.status not in ("pending", "approved"):
         return None
     noted = request.origin.details.get("seen_at")
     return datetime.fromtimestamp(noted, UTC) if noted else request.created_at

@@ -12,7 +12,7 @@ from signoff.core.change import Change
 from signoff.core.limits import check_limits, check_showable, untext
 from signoff.core.opening import MustAsk, Submission, Waiting
 from signoff.core.reasons import Why, of_pydantic
-from signoff.core.request import Args, Call, Plan, Request, Review, Step, Verdict, digest
+from signoff.core.request import Args, Call, Notes, Plan, Request, Review, Step, Verdict, digest
 from signoff.errors import Invalid
 
 NAME = "propose_plan"
@@ -50,7 +50,8 @@ class Draft(NamedTuple):
     call: Call | None = None
     problem: str | None = None
     undoes: str | None = None  # the step of another plan that it reverses
-    words: Args | None = None  # an HTTP caller's own `description` and `facts`
+    words: Args | None = None  # an HTTP caller's own `description`
+    notes: Notes | None = None
 
 
 def steps_in(body: Any) -> list[Any]:
@@ -151,7 +152,7 @@ def open_plan(
         if draft.call:
             group = None if draft.group is None else groups.setdefault(draft.group, index)
             step = Step(plan=new.id, index=index, group=group, label=labels[index])
-            said = origin.but(words=words[index], undoes=draft.undoes)
+            said = origin.but(words=words[index], undoes=draft.undoes, details=draft.notes or {})
             one = Submission(
                 step_id(new.id, index), new.requester, draft.call, said, new.cancelled, step=step
             )

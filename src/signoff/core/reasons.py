@@ -159,6 +159,8 @@ class Why(Enum):
     auditor = "An auditor reads, and changes nothing."
     not_your_question = "This question is for {who}."
     own_request = "You made this request, so someone else must decide it."
+    not_its_tool = "[agent.{agent}] does not list the tool {tool}"
+    made_for = "This call was made for {who}, so someone else must decide it."
     acts_for_requester = "You act for {who}, who made this request, so you cannot decide it."
     needs_role = "Deciding this request needs the role {roles}."
     already_decided = "This request is no longer pending: it is {status} ({who}: {decision})."

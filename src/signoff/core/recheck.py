@@ -39,8 +39,11 @@ def refresh(
             fresh = fresh.but(call=reading.call)
         if reading.restless != request.review.restless:
             fresh = fresh.with_review(restless=reading.restless)
-    elif reading.call and (request.call.unchecked or not same(reading.call.facts, request.call.facts)):
-        changes = _moved(Why.fact_changed, request.call.facts, reading.call.facts)  # the rule judges today's
+    elif reading.call and (
+        request.call.unchecked or not same(reading.call.facts_shown, request.call.facts_shown)
+    ):
+        # Nobody was asked, and the rule judges today's facts.
+        changes = _moved(Why.fact_changed, request.call.facts_shown, reading.call.facts_shown)
         fresh = fresh.but(call=reading.call.but(args_schema=request.call.args_schema))
     if reading.crashed and starting and asked and not (request.call.unchecked and verdict.needs_no_facts):
         fresh = review.new_revision(fresh, request.call)
@@ -138,7 +141,7 @@ def differences(shown: Call, now: Call, may_move: Collection[str] = ()) -> list[
     if shown.tool_id != now.tool_id if shown.tool_id else shown.args_schema != now.args_schema:
         changes.append(Why.tool_changed(tool=shown.name))
     changes += _moved(Why.argument_changed, shown.args, now.args)
-    return changes + _moved(Why.fact_changed, shown.facts, now.facts, may_move)
+    return changes + _moved(Why.fact_changed, shown.facts_shown, now.facts_shown, may_move)
 
 
 def _moved(code: Why, old: Args, new: Args, may_move: Collection[str] = ()) -> list[str]:

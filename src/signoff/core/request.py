@@ -129,6 +129,7 @@ class Call(Value):
     policy_args: Args  # the same, with decimals as numbers
     description: str
     facts: Args = {}
+    said: Args = {}  # the facts of a caller that the policy does not trust. No rule reads them
     hints: Args = {}
     args_schema: Args = {}
     answer_schema: Args | None = None  # set for a question
@@ -144,6 +145,11 @@ class Call(Value):
         if layout is None or self.answer_schema is not None:  # a question's description is the question
             return self
         return self.but(layout=layout, description=layout.summary_of(self.args) or self.description)
+
+    @property
+    def facts_shown(self) -> Args:
+        """All that people may rely on, and so all that must still hold when the call starts."""
+        return {**self.said, **self.facts}
 
     @property
     def summary(self) -> str | None:
@@ -174,6 +180,7 @@ class Reading:
     volatile: tuple[str, ...] = ()  # the facts that may move
     restless: tuple[str, ...] = ()  # other facts that differed between two readings in a row
     as_of: int = 0  # the ledger's version from before the facts were read
+    too_old: bool = False  # to tell what has run since, so they must be read again if anything relies on them
 
 
 class Charge(Value):
@@ -314,6 +321,7 @@ class Execution(Value):
 
     claim: str | None = None  # the fencing token of the worker that started it last
     lease_until: datetime | None = None
+    lease: float | None = None  # the seconds that its worker asked for, if not the usual
     started: bool = False
     attempts: int = 0  # that may have had the effect
     slow: bool = False  # it has been running for long enough that people should know
@@ -339,6 +347,10 @@ class Notes(TypedDict, total=False):
     hosted: list[str] | None  # the requests that its task has shown, in order
     # For an HTTP caller
     seen_at: float  # roughly when it last asked how the request stands
+    subjects: list[str]  # as digests, for a claim that names none
+    volatile: list[str]  # likewise
+    opened_as_of: int  # the ledger's version for the facts that it opened with
+    refused_as_of: int  # and for those of its next claim, unless that names one
     # For an MCP client
     waiter: str  # the exchange that came last
     stopped_waiting: bool
@@ -364,7 +376,8 @@ class Origin(Value):
     prompt: str = ""
     wake: str | None = None  # the address at which to wake the caller, if it does not come back by itself
     details: Notes = {}
-    words: Args = {}  # the caller's own `description` and `facts`, which are shown as such and never judged
+    words: Args = {}  # the caller's own `description`, and up to format 0014 its `facts`
+    user: str | None = None  # whom the caller says that it acts for. That can only take rights away
 
     def agent(self, requester: str) -> str:
         """The graph's id, or the account that calls over MCP or HTTP. Empty for a graph with no server."""
@@ -429,6 +442,20 @@ class Request(Value):
 
     def with_execution(self, **changes: Any) -> Self:
         return self.but(execution=self.execution.but(**changes))
+
+    @property
+    def agent(self) -> str:
+        return self.origin.agent(self.requester)
+
+    @property
+    def caller_says(self) -> Args:
+        """The caller's own `description` and `facts`, which are shown as such and never judged."""
+        return self.origin.words | ({"facts": self.call.said} if self.call.said else {})
+
+    def is_for(self, person: Person) -> bool:
+        """Whether the caller says that it acts for this person, or for someone whom they stand in for."""
+        user = self.origin.user
+        return bool(user) and str(user).lower() in map(str.lower, (person.name, *person.acts_for))
 
     @property
     def is_question(self) -> bool:

@@ -90,7 +90,13 @@ def audience(request: Request) -> list[str]:
 
 
 def qualifies(request: Request, verdict: Verdict, person: Person) -> bool:
-    return person.may_approve(roles_for(request, verdict), request.requester, verdict.self_approval)
+    return _may_approve(request, verdict, person, roles_for(request, verdict))
+
+
+def _may_approve(request: Request, verdict: Verdict, person: Person, roles: Sequence[str]) -> bool:
+    """The person whom a call is for has no more say in it than a requester."""
+    barred = request.is_for(person) and not verdict.self_approval
+    return not barred and person.may_approve(roles, request.requester, verdict.self_approval)
 
 
 def counts_for(request: Request, person: Person) -> set[int]:
@@ -153,11 +159,7 @@ def _seated(request: Request, verdict: Verdict) -> list[list[str]]:
 def _sits_for(request: Request, verdict: Verdict, person: Person) -> list[str]:
     """Once the request has escalated, a role that it went to may fill any one seat."""
     standing_in = roles_for(request, verdict)[len(verdict.roles) :]
-    return [
-        role
-        for role in verdict.seats
-        if person.may_approve((role, *standing_in), request.requester, verdict.self_approval)
-    ]
+    return [role for role in verdict.seats if _may_approve(request, verdict, person, (role, *standing_in))]
 
 
 def roles_wanted(request: Request, verdict: Verdict) -> tuple[str, ...]:
@@ -243,6 +245,8 @@ def check_decider(request: Request, person: Person) -> None:
         raise OwnRequest(Why.own_request())
     if request.requester in person.acts_for and not alone:
         raise OwnRequest(Why.acts_for_requester(who=request.requester))
+    if request.is_for(person) and not alone:
+        raise OwnRequest(Why.made_for(who=request.origin.user))
     raise NeedsRole(Why.needs_role(roles=" or ".join(audience(request))))
 
 

@@ -67,6 +67,7 @@ def seal(call: Call, shown: Args, before: Call | None = None, known: Iterable[st
         policy_args=masks.scrub(cover(call.policy_args), texts),
         description=masks.scrub(call.description, texts),
         facts=masks.scrub(call.facts, texts, data=True),
+        said=masks.scrub(call.said, texts, data=True),
         sealed=sealed,
     )
 
@@ -99,7 +100,8 @@ def conceal(request: Request) -> Request:
     review, origin = request.review, request.origin
     words = {key: hide(call, value, data=True) for key, value in origin.words.items()}
     clean = request.but(
-        result=hide(call, request.result), origin=origin.but(prompt=hide(call, origin.prompt), words=words)
+        result=hide(call, request.result),
+        origin=origin.but(prompt=hide(call, origin.prompt), words=words),
     ).with_review(
         original_args=hide(call, review.original_args),
         original_facts=hide(call, review.original_facts, data=True),

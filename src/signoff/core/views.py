@@ -61,7 +61,10 @@ class RecordedDecision(TypedDict):
     grant: str | None
 
 
-class RequestView(Summary):
+_For = TypedDict("_For", {"for": str | None})  # a name that a class cannot have as an attribute
+
+
+class RequestView(Summary, _For):
     """A request, as the routes return it."""
 
     id: str
@@ -80,6 +83,7 @@ class RequestView(Summary):
     layout: Args  # by the policy: the arguments shown as a `diff` and as `code`, and their `languages`
     prompt: str
     result: str | None
+    reason: str | None  # why it will not run: a reviewer's words, or why it was denied, cancelled or expired
     settled_by: str | None
     created_at: str
     erased_at: str | None  # if set, its arguments, facts, prompt, reasons and result are gone
@@ -126,6 +130,14 @@ def _lost_account(name: str, people: People) -> bool:
 
 def starts_at(request: Request) -> str | None:
     return _time(at, "milliseconds") if (at := review.starts_at(request)) else None
+
+
+def refusal_of(request: Request) -> str | None:
+    if request.status in ("rejected", "answered") and request.review.votes and not request.is_question:
+        return str(request.review.votes[-1].message or "") or None
+    if request.status == "expired":
+        return "the request expired before it was approved"
+    return request.result if request.status in ("rejected", "denied", "cancelled") else None
 
 
 def layout_of(request: Request) -> Args:
@@ -198,6 +210,7 @@ def _summary(request: Request, people: People) -> Summary:
 def view(request: Request, person: Person, people: People) -> RequestView:
     return RequestView(
         **_summary(request, people),
+        **_For({"for": request.origin.user}),
         id=request.id,
         thread_id=request.origin.conversation,
         plan_id=request.id if request.plan else request.step.plan if request.step else None,
@@ -206,7 +219,7 @@ def view(request: Request, person: Person, people: People) -> RequestView:
         undone_by=request.undone_by,
         agent=request.origin.agent(request.requester),
         would_have=request.would_have,
-        caller_says=request.origin.words,
+        caller_says=request.caller_says,
         status=request.status,
         original_args=request.review.original_args,
         original_facts=request.review.original_facts,
@@ -214,6 +227,7 @@ def view(request: Request, person: Person, people: People) -> RequestView:
         layout=layout_of(request),
         prompt=request.origin.prompt,
         result=request.result,
+        reason=refusal_of(request),
         settled_by=request.execution.settled_by,
         created_at=_time(request.created_at),
         erased_at=_time(request.erased.at) if request.erased else None,

@@ -8,12 +8,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from signoff.core import proposals
 from signoff.core.proposals import Draft, Proposal
 from signoff.core.reasons import of_pydantic
-from signoff.core.request import Args, Call, Person, Request, digest
+from signoff.core.request import Args, Call, Notes, Person, Request, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Invalid, TooLarge
 from signoff.gateway import calls
 
-_OF_A_CALL = ("schema", "description", "facts", "idempotent")  # what a step may have beside a graph's keys
+# What a step may have beside a graph's keys
+_OF_A_CALL = ("schema", "description", "facts", "subject", "volatile", "idempotent")
 _MAX_SECONDS = 20  # of processor time. Each step's schema may take a second, and there may be a thousand
 
 
@@ -25,6 +26,7 @@ class NewPlan(BaseModel):
     # They are checked later, so that a refusal names each bad step by its number.
     steps: list[Any] = Field(examples=[[{"tool": "refund", "args": {"amount": 52}, "group": "c-1"}]])
     conversation: calls.Label | None = None
+    user: calls.User | None = Field(default=None, alias="for")
 
 
 def id_of(me: Person, new: NewPlan) -> str:
@@ -36,10 +38,11 @@ def open_plan(signoff: Signoff, me: Person, new: NewPlan) -> Request:
     plan_id = id_of(me, new)
     proposal = proposals.parse({"title": new.title, "steps": list(map(_bare, new.steps))})
     if (plan := signoff.ledger.find(plan_id)) is None:
-        calls.check_names(signoff, (step.tool for step in proposal.steps))
-        drafts = _read(signoff, proposal, new.steps)
+        calls.check_names(signoff, me, (step.tool for step in proposal.steps))
+        drafts = _read(signoff, me, proposal, new.steps)
         call = proposals.call_of(proposal, drafts)
-        submission = calls.submission(signoff, plan_id, me, call, new.conversation, {})
+        origin = calls.origin_of(signoff, plan_id, me, call, new.conversation, new.user)
+        submission = calls.submission(signoff, plan_id, me, call, origin)
         plan = signoff.ledger.open_plan(submission, proposal, drafts)
     if not plan.began_as(proposals.NAME, proposal.model_dump()):
         raise Conflict(f"This key belongs to plan {plan_id}, which has another title or other steps.")
@@ -51,8 +54,9 @@ def _bare(step: Any) -> Any:
     return {k: v for k, v in step.items() if k not in _OF_A_CALL} if isinstance(step, dict) else step
 
 
-def _read(signoff: Signoff, proposal: Proposal, sent: list[Args]) -> list[Draft]:
-    deadline, words = time.thread_time() + _MAX_SECONDS, dict[int, Args]()
+def _read(signoff: Signoff, me: Person, proposal: Proposal, sent: list[Args]) -> list[Draft]:
+    deadline, as_of = time.thread_time() + _MAX_SECONDS, calls.version(signoff)
+    words, notes = dict[int, Args](), dict[int, Notes]()
 
     def describe(index: int, preview: bool) -> Call:
         if time.thread_time() > deadline:
@@ -67,7 +71,11 @@ def _read(signoff: Signoff, proposal: Proposal, sent: list[Args]) -> list[Draft]
             field = "tool" if first["loc"][0] == "name" else str(first["loc"][0])
             raise Invalid.about(field, of_pydantic(first)) from None
         words[index] = calls.words_of(described)
-        return calls.describe(signoff, described)
+        call = calls.describe(signoff, me, described)
+        notes[index] = calls.notes_of(signoff, described, call, as_of)
+        return call
 
     drafts = proposals.read(proposal, describe)
-    return [draft._replace(words=words.get(index)) for index, draft in enumerate(drafts)]
+    return [
+        draft._replace(words=words.get(index), notes=notes.get(index)) for index, draft in enumerate(drafts)
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
+from secrets import token_urlsafe
 from typing import Annotated, Any
 
 from fastapi import Depends, Query
@@ -28,8 +29,14 @@ Token = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[ -~]*$")]
 Wait = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait while it is pending")]
 
 
-class CallView(RequestView):
+class Dated(RequestView):
+    as_of: int  # the ledger's version. Send it with facts that you read after this reply
+
+
+class CallView(Dated):
     output: Any  # the `result` of a call that is done, as its caller reported it
+    claim: str | None  # set if this message has claimed the call. `args` then has its secrets too
+    lease: float | None
 
 
 class ClaimView(RequestView):
@@ -39,10 +46,6 @@ class ClaimView(RequestView):
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-
-class NewClaim(_Body):
-    claim: Annotated[Token, Field(min_length=16)] | None = None
 
 
 class Renewal(_Body):
@@ -58,9 +61,17 @@ def _view(signoff: Signoff, request: Request, me: Person) -> RequestView:
     return view(request, me, signoff.people.everyone() if request.status == "pending" else None)
 
 
+def _dated(signoff: Signoff, request: Request, me: Person) -> Dated:
+    return Dated(**_view(signoff, request, me), as_of=calls.version(signoff))
+
+
+def _lease(signoff: Signoff, request: Request) -> float:
+    return request.execution.lease or signoff.settings.lease
+
+
 def _claimed(signoff: Signoff, request: Request, me: Person) -> ClaimView:
     claim = request.execution.claim or ""
-    return ClaimView(**_view(signoff, request, me), claim=claim, lease=signoff.settings.lease)
+    return ClaimView(**_view(signoff, request, me), claim=claim, lease=_lease(signoff, request))
 
 
 async def _refusal(signoff: Deployment, caller: Calling) -> Forbidden | None:
@@ -78,9 +89,18 @@ def open_call(
     """Ask to run a tool of your own. The same key gives the same request."""
     if refusal and not signoff.ledger.find(calls.id_of(me, call)):  # a call that is already open goes on
         raise refusal
-    request = calls.open_call(signoff, me, call)
-    output = request.execution.output
-    return CallView(**_view(signoff, request, me), output=output and json.loads(output[1]))
+    token = token_urlsafe() if call.claim is True else call.claim or None
+    request = calls.open_call(signoff, me, call, token)
+    kind, stored = request.execution.output or ("", "")
+    output = json.loads(stored) if kind == "json" else None
+    reply = CallView(**_dated(signoff, request, me), output=output, claim=None, lease=None)
+    if token and request.status == "running" and calls.holds(request, token):
+        reply |= {
+            "claim": token,
+            "lease": _lease(signoff, request),
+            "args": secrets.reveal(request.call).args,
+        }
+    return reply
 
 
 @router.post("/plans")
@@ -97,10 +117,10 @@ def open_plan(
 
 
 @router.get("/approvals/{id}")
-async def get_approval(id: str, signoff: Deployment, me: Me, wait: Wait = 0) -> RequestView:
+async def get_approval(id: str, signoff: Deployment, me: Me, wait: Wait = 0) -> Dated:
     """With its facts as they are now."""
     request = await _once_decided(signoff, me, lambda: signoff.ledger.get(id, me), wait)
-    return await in_thread(_view, signoff, request, me)
+    return await in_thread(_dated, signoff, request, me)
 
 
 @router.get("/plans/{id}")
@@ -124,9 +144,10 @@ async def _once_decided(signoff: Signoff, me: Person, find: Callable[[], Request
 
 
 @router.post("/calls/{id}/claim")
-def claim(id: str, signoff: Deployment, me: Me, body: NewClaim | None = None) -> ClaimView:
+def claim(id: str, signoff: Deployment, me: Me, body: calls.NewClaim | None = None) -> ClaimView:
     """Take the one right to run an approved call, with the `args` in the reply, secrets included."""
-    request = calls.claim(signoff, me, id, body.claim if body else None)
+    terms = body or calls.NewClaim()
+    request = calls.claim(signoff, me, id, terms, terms.claim or token_urlsafe())
     claimed = _claimed(signoff, request, me)
     claimed["args"] = secrets.reveal(request.call).args
     return claimed
@@ -139,6 +160,6 @@ def renew(id: str, signoff: Deployment, me: Me, body: Renewal) -> ClaimView:
 
 
 @router.post("/calls/{id}/result")
-def report(id: str, signoff: Deployment, me: Me, body: Report) -> RequestView:
+def report(id: str, signoff: Deployment, me: Me, body: Report) -> Dated:
     """Say what came of a claimed call."""
-    return _view(signoff, calls.report(signoff, me, id, body.claim, body.status, body.result), me)
+    return _dated(signoff, calls.report(signoff, me, id, body.claim, body.status, body.result), me)

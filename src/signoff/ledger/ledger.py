@@ -5,6 +5,7 @@ core work out the `Change`, and saves that with its audit events, and nothing ca
 workers that `start` one call, the second finds it running.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -209,9 +210,12 @@ class Ledger:
             execution.start(change, claim, world)
         return change.new
 
-    def renew(self, request_id: str, token: str, *, slow: bool = False) -> Request:
+    def renew(self, request_id: str, token: str, *, slow: bool = False, left: float = math.inf) -> Request:
+        """`left` is the seconds until the call's time limit, which a long lease must not outlast."""
         with self._command(request_id) as (change, world):
-            change.step(execution.renew(change.new, token, world.now + self.lease, slow))
+            usual = self.lease.total_seconds()
+            seconds = min(change.new.execution.lease or usual, max(left, usual))
+            change.step(execution.renew(change.new, token, world.now + timedelta(seconds=seconds), slow))
         return change.new
 
     def finish(self, request_id: str, token: str, outcome: Outcome) -> Request:

@@ -113,7 +113,7 @@ def _shown(request: Request) -> list[Any]:
     call, origin = request.call, request.origin
     reasons = [vote.message for vote in request.review.votes if vote.message is not None]
     ending = None if request.status == "done" else request.result
-    return [call.args, call.description, call.facts, origin.prompt, origin.words, reasons, ending]
+    return [call.args, call.description, call.facts, origin.prompt, request.caller_says, reasons, ending]
 
 
 def erase(connection: Connection, request_id: str) -> None:
