@@ -2,7 +2,19 @@
 
 import argparse
 
-from benchmarks import budget, conditions, cycle, gateway, inbox, insights, plans, production, served, storage
+from benchmarks import (
+    budget,
+    conditions,
+    cycle,
+    gateway,
+    inbox,
+    insights,
+    plans,
+    production,
+    served,
+    storage,
+    traces,
+)
 
 PARTS = {
     "cycle": cycle.main,
@@ -15,6 +27,7 @@ PARTS = {
     "conditions": conditions.main,
     "insights": insights.main,
     "gateway": gateway.main,
+    "traces": traces.main,
     "memory": served.memory,
 }
 

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.system
         ("gateway", 6),
         ("memory", 7),
         ("storage", 4),
+        ("traces", 2),
     ],
 )
 def test_each_benchmark_runs_and_prints_ratios_of_what_it_measured(part, figures):

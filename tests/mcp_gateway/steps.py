@@ -86,9 +86,9 @@ class Gateway(Server):
 
 
 @asynccontextmanager
-async def connected(person, mode="auto", **options):
+async def connected(person, mode="auto", headers=None, **options):
     """`person` is a client of the harness."""
-    headers = {"Authorization": f"Bearer {person.token}"} if person.token else {}
+    headers = ({"Authorization": f"Bearer {person.token}"} if person.token else {}) | (headers or {})
     limits = httpx2.Limits(keepalive_expiry=2)
     async with httpx2.AsyncClient(headers=headers, timeout=90, limits=limits) as http:
         transport = streamable_http_client(str(person.http.base_url.join("/gateway/mcp")), http_client=http)

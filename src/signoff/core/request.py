@@ -384,6 +384,17 @@ class Origin(Value):
         return self.graph or self.wake or "" if self.via in ("graph", "undo") else requester
 
 
+class Trace(Value):
+    """What `traces.py` keeps, so that any process can emit the request's later spans."""
+
+    parent: dict[str, str]  # the W3C headers of the span that they go under
+    since: datetime  # when its present wait or run began
+
+    @property
+    def id(self) -> str:
+        return self.parent["traceparent"].split("-")[1]
+
+
 class Erased(Value):
     at: datetime
     fingerprint: str  # of the call, under a salt. Up to format 0014 it had none
@@ -432,6 +443,7 @@ class Request(Value):
     review: Review
     execution: Execution = Execution()
     origin: Origin
+    trace: Trace | None = None
     erased: Erased | None = None
     undone_by: str | None = None  # the last request that was opened to reverse it
     step: Step | None = None  # set if the request is a step of a plan

@@ -85,6 +85,8 @@ class RequestView(Summary, _For):
     result: str | None
     reason: str | None  # why it will not run: a reviewer's words, or why it was denied, cancelled or expired
     settled_by: str | None
+    trace_id: str | None
+    """The id of the OpenTelemetry trace that the call was made in."""
     created_at: str
     erased_at: str | None  # if set, its arguments, facts, prompt, reasons and result are gone
     escalated: bool
@@ -229,6 +231,7 @@ def view(request: Request, person: Person, people: People) -> RequestView:
         result=request.result,
         reason=refusal_of(request),
         settled_by=request.execution.settled_by,
+        trace_id=request.trace.id if request.trace else None,
         created_at=_time(request.created_at),
         erased_at=_time(request.erased.at) if request.erased else None,
         escalated=request.review.escalated_at is not None,

@@ -10,12 +10,14 @@ from datetime import datetime
 
 from sqlalchemy import Connection
 
+from signoff import traces
 from signoff.core import execution, plans, undo
 from signoff.core.change import Change, Event
 from signoff.core.request import OPEN, Request
 from signoff.ledger import budgets, run_settings, store, wakeups
 from signoff.ledger import plans as stored_plans
 from signoff.ledger.grants import Grants
+from signoff.ledger.writers import after_commit
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,8 @@ class Saver:
         wake_in: float = 0,
         head: tuple[int, str] | None = None,
     ) -> None:
+        if emit_spans := traces.follow(change, at):
+            after_commit(connection, emit_spans)
         store.save(connection, change, at, wake_in, head)
         if change.old is None and change.new.origin.undoes:
             _link_undo(connection, change.new, at)

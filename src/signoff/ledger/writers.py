@@ -93,10 +93,11 @@ class Writers:
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Neither returns nor raises until all that the block saw is on disk, or lost."""
-        left_open = None
+        left_open, actions = None, list[Callable[[], None]]()
         try:
             with self._line.turn():
                 batch = self._open = self._open or _Batch(self._begin())
+                batch.connection.info["after_commit"] = actions
                 try:
                     with batch.part():
                         yield batch.connection
@@ -108,6 +109,8 @@ class Writers:
         finally:
             if left_open:
                 self._wait_for(left_open)
+        for action in actions:
+            action()
 
     def _wait_for(self, batch: _Batch) -> None:
         if not batch.ended.wait(1):  # the next in line may have been interrupted
@@ -120,3 +123,8 @@ class Writers:
         if self._open is batch:
             self._open = None
             batch.end()
+
+
+def after_commit(connection: Connection, action: Callable[[], None]) -> None:
+    """Call it once this writer's part is on disk and its turn is over. If the part is lost, never."""
+    connection.info["after_commit"].append(action)

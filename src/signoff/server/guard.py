@@ -4,6 +4,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from signoff import traces
 from signoff.deployment import Signoff
 from signoff.errors import SignoffError
 from signoff.web import access
@@ -37,4 +38,5 @@ class Guard:
                 answer = refusal(connection, error)
         if answer and scope["type"] == "websocket":
             return await send({"type": "websocket.close", "code": 1008})
-        return await (answer or self._app)(scope, receive, send)
+        with traces.under(connection.headers):
+            return await (answer or self._app)(scope, receive, send)

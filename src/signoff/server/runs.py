@@ -3,6 +3,7 @@
 from typing import Any
 from uuid import uuid4
 
+from signoff import traces
 from signoff.langgraph import private
 from signoff.langgraph.api import Json
 from signoff.langgraph.first_run import AS_SENT, as_configurable, own_keys
@@ -14,6 +15,7 @@ class NewRun:
     def __init__(self, value: Json) -> None:
         self._from_handler = "kwargs" in value  # `langgraph-api` has filled in its config by then
         self._fields: Json = value.get("kwargs") or value
+        self._trace = traces.headers()
         self._assistant_id = str(value.get("assistant_id"))
         self.thread_id = str(value["thread_id"]) if value.get("thread_id") else None
         self.command: Json | None = self._fields.get("command")
@@ -54,9 +56,10 @@ class NewRun:
             given["messages"] = list(map(_with_id, messages)) if isinstance(messages, list) else messages
 
     def use_settings_of(self, first: Json) -> None:
-        """Take the config and context of the run that paused, over any that this one was given."""
+        """Take the config, context and trace of the run that paused, over any that this one was given."""
         self._configurable.update(first["configurable"])
         self._config.update(first["config"])
+        self._trace = first.get("trace") or self._trace
         if self._from_handler:
             self._configurable[private.CONTEXT_GIVEN] = first["context_given"]
         self._fields["context"] = {**(self._fields.get("context") or {}), **first["context"]}
@@ -76,6 +79,7 @@ class NewRun:
             },
             "context_given": bool(self._configurable.get(private.CONTEXT_GIVEN)),
             "context": own_keys(self._fields.get("context") or {}),
+            "trace": self._trace,  # a server runs the graph later, and perhaps in another process
         }
         self._configurable.pop(AS_SENT, None)
         # Aegra copies `configurable` into an empty context. LangGraph moves an unknown key there later.
