@@ -25,6 +25,12 @@ def own_keys(configurable: Mapping[str, Any]) -> Args:
     return {key: value for key, value in configurable.items() if not key.startswith(_PLATFORM)}
 
 
+def trace_of(config: RunnableConfig) -> Args | None:
+    """The trace headers with which a server was asked for this run."""
+    as_sent: Args = config.get("configurable", {}).get(AS_SENT) or {}
+    return as_sent.get("trace")
+
+
 def keep(config: RunnableConfig, *, served: bool) -> str | None:
     """None if there is nothing to keep. A live object, such as a connection, has to be passed again."""
     configurable = config.get("configurable", {})
