@@ -272,6 +272,20 @@ def test_the_bounds_and_the_long_thread_read_as_they_did(office, part):
     assert like(office.opened[part], office.then[part]) == office.then[part]
 
 
+def test_old_requests_and_grants_have_their_agents(office):
+    requests = office.opened["requests"].values()
+    agents = {request["agent"] for request in requests}
+    report = office.root.http.get("/api/insights").json()
+    assert len(agents) > 1 and "" not in agents and agents <= {one["agent"] for one in report["agents"]}
+    listed = {request["id"] for request in office.root.requests(limit=1000)}
+    for agent in agents:
+        own = {request["id"] for request in requests if request["agent"] == agent} & listed
+        found = office.root.requests(agent=agent, limit=1000)
+        assert own <= {one["id"] for one in found} and {one["agent"] for one in found} <= {agent}
+    for grant in office.opened["grants"]:
+        assert grant["agent"] == office.root.request(grant["request_id"])["agent"]
+
+
 def test_every_request_has_its_page_and_its_place_in_the_list(office):
     listed = {request["id"] for request in items(office.root, "/api/approvals")}
     assert {name for name, id in office.ids.items() if id not in listed} == {"allowed", "past_cap"}

@@ -145,7 +145,7 @@ def test_the_text_the_csv_the_route_and_the_page_have_the_same_figures(team, sig
     assert signoff("report", "--since", "2031-01-01").stdout == "No calls were made on these days.\n"
 
     _, *rows = csv.reader(io.StringIO(signoff("report", "--format", "csv").stdout))
-    values = {tuple(filter(None, keys)): value for *keys, value in rows}
+    values = {tuple(filter(None, keys)): value for *keys, value, _ in rows}
     assert len(values) == len(rows)
     wanted = {
         ("total", "calls"): "14",

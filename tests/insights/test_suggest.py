@@ -264,6 +264,14 @@ def test_a_rule_that_policy_check_would_warn_of_is_withheld(routine):
     assert advice.suggestions == [] and "policy check would warn" in advice.withheld[0].withheld
 
 
+def test_what_people_approve_of_one_agent_allows_no_other_agents_call(routine):
+    calls = [changed(one, n=n, agent="billing" if n % 10 else "shop") for n, one in enumerate(routine * 2)]
+    advice = under("", calls)
+    assert [one.agent for one in advice.suggestions] == ["billing"]
+    allowed = [effects(advice, [{"amount": 5}], agent=agent) for agent in ("billing", "shop", "new")]
+    assert allowed == [["allow"], ["ask"], ["ask"]]
+
+
 def test_a_rule_has_a_name_of_its_own_and_keeps_the_agent_the_delay_and_the_shared_budget(routine):
     policy = parse_policy(
         '[budget.all]\nmax = 100\nper = "7d"\n'

@@ -67,7 +67,37 @@ def start(gateway, agent, request):
     return popen
 
 
-def test_every_conformance_check_passes_but_those_that_the_docs_name(node, tmp_path):
+EXCUSED = [
+    # The gateway offers tools alone, since only a call can be approved.
+    "resources-*",
+    "prompts-*",
+    "completion-complete",
+    "sep-2164-resource-not-found",
+    "caching/*-prompts-*",
+    "caching/*-resources-*",
+    # A call may run with no client there, so no log is passed on.
+    "logging-set-level",
+    "tools-call-with-logging",
+    # They need the server to ask the caller. What a caller adds after an approval would not have been
+    # approved.
+    "tools-call-sampling",
+    "tools-call-elicitation",
+    "elicitation-*",
+    "input-required-result-*",
+    "tasks-mrtr-*",
+    "tasks-dispatch-and-envelope/tasks-result-type-*",
+    # They need a tool that demands a capability of the client. None does.
+    "server-stateless/*-capability*",
+    "tasks-required-task-error",
+    # It needs a task that ends in a protocol error. Every outcome here is a result that the model can
+    # read.
+    "tasks-lifecycle/*-status-failed",
+    # Streams are not resumable. Calling again takes the place of that.
+    "server-sse-polling",
+]
+
+
+def test_every_conformance_check_passes_but_those_that_do_not_apply(node, tmp_path):
     upstream, results = HERE / "conformance_server.py", tmp_path / "results"
     with Gateway(tmp_path, HELD, upstream, gateway_only=True, SIGNOFF_AUTH="local") as server:
         command = ["npx", "--no-install", "conformance", "server", "--suite", "all", "-o", results]
@@ -79,16 +109,15 @@ def test_every_conformance_check_passes_but_those_that_the_docs_name(node, tmp_p
         for check in json.loads(file.read_text()):
             if check["status"] in ("SUCCESS", "FAILURE", "WARNING"):
                 (passed if check["status"] == "SUCCESS" else failed).add(f"{scenario}/{check['id']}")
-    table = (ROOT / "docs/gateway.md").read_text().partition("| Does not apply")[2]
-    named = [name for row in table.splitlines() for name in re.findall(r"`(.*?)`", row.partition(" | ")[0])]
-    excused = {name: fnmatch.filter(failed, name if "/" in name else f"{name}/*") for name in named}
+    excused = {name: fnmatch.filter(failed, name if "/" in name else f"{name}/*") for name in EXCUSED}
     assert failed == set().union(*excused.values()) and all(excused.values())
     assert len(passed) > 100 and "tasks-lifecycle/sep-2663-cancel-ack-empty-result" in passed
 
 
 @pytest.mark.parametrize("transport", [0, 1], ids=["http", "stdio"])
 async def test_the_configuration_for_desktop_clients_connects(gateway, agent, transport):
-    text = blocks("gateway.md", "json")[transport].replace("https://signoff.example.com", gateway.url)
+    text = blocks("other-agents.md", "json", "MCP clients")[transport]
+    text = text.replace("https://signoff.example.com", gateway.url)
     text = text.replace("so_…", agent.token).replace("/path/to/.venv/bin", str(BIN))
     async with fastmcp.Client(json.loads(text)) as client:
         assert {"pay", "signoff_result"} <= {tool.name for tool in await client.list_tools()}

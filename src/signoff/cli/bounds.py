@@ -31,6 +31,8 @@ def grants(
     for grant in found["items"]:
         say(f"{grant['id'][:8]}  by {grant['granter']}, used {grant['used']} times", "bold")
         field("Covers", grant["covers"], indent=2)
+        if grant.get("agent"):
+            field("Agent", grant["agent"], indent=2)
         if grant["until"] and not grant["ended"]:
             field("Until", f"{grant['until'][:19]}Z", indent=2)
         if grant["ended"]:

@@ -7,7 +7,7 @@ import typer
 
 from signoff.cli import render
 from signoff.cli.api import Api, Json
-from signoff.cli.requests import OfRisk, OfTool, Requester, Since, Text, Until
+from signoff.cli.requests import OfAgent, OfRisk, OfTool, Requester, Since, Text, Until
 from signoff.cli.terminal import AsJson, ask, count, field, print_json, say
 from signoff.errors import Conflict, Invalid, SignoffError
 
@@ -18,6 +18,7 @@ def bulk(
     decision: Annotated[
         Literal["approve", "reject"] | None, typer.Argument(help="Default: only show.")
     ] = None,
+    agent: OfAgent = "",
     tool: OfTool = "",
     risk: OfRisk = None,
     requester: Requester = "",
@@ -32,7 +33,7 @@ def bulk(
     if as_json and decision:
         raise Invalid("--json only shows. A script decides through POST /api/bulk.")
     given = {"tool": tool, "risk": risk, "requester": requester, "q": q, "since": since, "until": until}
-    filters = {key: value for key, value in {**given, "group": group}.items() if value}
+    filters = {key: value for key, value in {**given, "agent": agent, "group": group}.items() if value}
     with Api() as api:
         batch = api.get("/api/bulk", **filters)
         if as_json:
@@ -51,6 +52,8 @@ def bulk(
 def _show(batch: Json) -> None:
     for group in batch["groups"]:
         say(f"Group {group['key']}: {count(len(group['members']), 'call')} of {group['tool']}", "bold")
+        if group.get("agent"):
+            field("Agent", group["agent"], indent=2)
         field("Rule", "; ".join(group["rules"]), indent=2)
         for reason in group.get("reasons", ()):
             field("Reason", reason, indent=2)
@@ -75,7 +78,10 @@ def _values(values: Json) -> None:
             render.facts(values[part], label, indent=4)
             continue
         for key, value in values[part].items():
-            field(label.format(key), value, "yellow" if (part, key) == ("about", "warning") else "", indent=4)
+            name = render.FOR if (part, key) == ("about", "for") else key
+            field(
+                label.format(name), value, "yellow" if (part, key) == ("about", "warning") else "", indent=4
+            )
 
 
 def _report(report: Json) -> None:

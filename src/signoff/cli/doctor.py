@@ -142,7 +142,7 @@ class _Checks:
     def _accounts(self) -> Results:
         from signoff.core.request import LOCAL
         from signoff.identity.accounts import Accounts
-        from signoff.policy.lint import understaffed
+        from signoff.policy.lint import strangers, understaffed
 
         if self._db is None or self._policy is None:
             yield "skipped", "needs the database and the policy"
@@ -161,6 +161,9 @@ class _Checks:
         mend = "Set SIGNOFF_AUTH=tokens." if local else "Run: signoff user add NAME --role ROLE"
         for problem in understaffed(self._policy, people):
             yield "warning", f"{problem}. {mend}"
+        graphs = self._project.config.get("graphs", ["agent"])
+        for problem in strangers(self._policy, [*graphs, *(person.name for person in people)]):
+            yield "warning", f"{problem}. Check its spelling, or run: signoff user add NAME"
 
     def _gateway(self) -> Results:
         from signoff.deployment import Signoff

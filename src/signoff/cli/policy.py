@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from signoff.core.request import Args, Verdict
     from signoff.policy.history import Overruled
     from signoff.policy.rules import Policy
-    from signoff.policy.suggest import Advice, Candidate
+    from signoff.policy.suggest import Advice, Candidate, Skipped
 
 app = typer.Typer(help="Check a policy, and see what it would do.", no_args_is_help=True)
 
@@ -51,6 +51,9 @@ def check(
     if as_json:
         print_json({"rules": len(policy.rules), "default": policy.default, "warnings": warnings})
     else:
+        for agent, own in policy.agents.items():
+            if own.tools is not None:
+                say(f"deny   any call by {agent}{' but of ' * bool(own.tools)}{', '.join(own.tools)}")
         for position, rule in enumerate(policy.rules):
             name = f"{rule.name}: " if rule.name else ""
             say(f"{rule.effect:5}  {name}{policy.numbered(position)}{_OBSERVED * policy.observes(rule)}")
@@ -68,6 +71,7 @@ def explain(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
     file: Annotated[Path | None, typer.Option("--policy", help="Default: the policy in use.")] = None,
     requester: Annotated[str, typer.Option(help="Who makes the call.")] = "local",
+    agent: Annotated[str, typer.Option(help="The graph's id, or the account that calls.")] = "",
     role: Annotated[list[str] | None, typer.Option(help="A role of the requester. Repeatable.")] = None,
     fact: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Of the preview.")] = None,
     as_json: AsJson = False,
@@ -78,7 +82,7 @@ def explain(
 
     project, given = Project(), parse_pairs(arguments or ())
     facts = {key: untext(text, {"type": "number"}) for key, text in parse_pairs(fact or ()).items()}
-    scope = {"facts": facts, "roles": [name.strip().lower() for name in role or ()]}
+    scope = {"facts": facts, "roles": [name.strip().lower() for name in role or ()], "agent": agent.strip()}
     policy = load_policy(file or project.settings.policy)
     verdict, args, missing = _judge(project, policy, tool, given, requester, **scope)
     if as_json:
@@ -111,15 +115,20 @@ def _judge(
 
     requester = requester if project.login == "project" else requester.lower()
     scope |= {"sent": given, "self_approval": project.login == "local"}
-    if not (named := [tool for tool in project.tools if tool.name == name]):
-        if name == proposals.NAME:
-            raise NotFound(f"Name the tool of a step: {NO_RULE_FOR_PLANS}.")
-        if policy.layout_of(name):  # a [tool.NAME] says that a caller has such a tool
-            return policy.judge(name, given, requester, {}, **scope), given, []
+    agent, named = scope["agent"], [tool for tool in project.tools if tool.name == name]
+    fitting = [tool for tool in named if given.keys() <= argument_names([tool])[name].keys()]
+    if name == proposals.NAME and not named:
+        raise NotFound(f"Name the tool of a step: {NO_RULE_FOR_PLANS}.")
+    # The agent's list, or a [tool.NAME], says that a caller has such a tool of its own.
+    its_own = (policy.lists_tool(agent, name) and not fitting) or (policy.layout_of(name) and not named)
+    if its_own or not policy.may_call(agent, name):
+        if agent and not policy.trusts_facts(agent):
+            scope["facts"] = {}
+        return policy.judge(name, given, requester, {}, **scope), given, []
+    if not named:
         names = ", ".join(sorted({tool.name for tool in project.tools}))
         raise NotFound(f"There is no tool {name} behind the gate. There are: {names}.")
-    # Two graphs may each have a tool of this name.
-    tool = next((tool for tool in named if given.keys() <= argument_names([tool])[name].keys()), named[0])
+    tool = (fitting or named)[0]  # two graphs may each have a tool of this name
     args, missing = read_call(tool, given)
     hints = (tool.metadata or {}).get("hints", {})
     verdict = policy.judge(name, args, requester, hints, **scope)
@@ -223,8 +232,8 @@ def replay(file: Annotated[Path, typer.Argument(help="The draft policy.")], as_j
             f"{seen.ask}, at most {seen.busiest_day} on one day. Running them showed nobody's approval."
         )
     if found.changes:
-        rows = ((str(c.calls), c.tool, c.was, c.now, c.rule) for c in found.changes)
-        table(("Calls", "Tool", "Was", "Now", "By"), rows)
+        rows = ((str(c.calls), c.agent, c.tool, c.was, c.now, c.rule) for c in found.changes)
+        table(("Calls", "Agent", "Tool", "Was", "Now", "By"), rows)
     _overruled("rejected", found.rejected)
     _overruled("edited or answered", found.amended)
 
@@ -233,7 +242,7 @@ def _overruled(what: str, calls: "list[Overruled]") -> None:
     headline = f"It would have let through {count(len(calls), 'call')} that a person {what}"
     say(f"{headline}{':' if calls else '.'}", "bold red" if calls else "")
     for call in calls:
-        say(f"{call.id}  {call.tool}, allowed by {call.rule}")
+        say(f"{call.id}  {_whose(call)}, allowed by {call.rule}")
         field("Arguments", call.args, indent=2)
         field(f"{call.decision} by {call.by}", call.message or "no reason given", indent=2)
 
@@ -274,10 +283,14 @@ def suggest(
         place = f"right above {policy.label(above - 1)}" if above else "at the end of the policy"
         print(_comment(f"Paste this {place}. Higher up, it could hide a stricter rule.") + toml)
     for one in advice.withheld:
-        print(_comment(f"No rule for {one.tool}: a condition was tried, but {one.withheld}."), end="")
+        print(_comment(f"No rule for {_whose(one)}: a condition was tried, but {one.withheld}."), end="")
         print(_comment(*_let_through(one)) if one.let_through else "", end="")
     for skipped in advice.skipped:
-        print(_comment(f"No rule for {skipped.tool} under {skipped.rule}: {skipped.why}."), end="")
+        print(_comment(f"No rule for {_whose(skipped)} under {skipped.rule}: {skipped.why}."), end="")
+
+
+def _whose(one: "Overruled | Candidate | Skipped") -> str:
+    return f"{one.tool} by {one.agent}" if one.agent else one.tool
 
 
 def _comment(*lines: str) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from signoff.core.understanding import Understood
 from signoff.core.escaping import to_json
 
+FOR = "For, the agent says (not verified)"
 _OPEN = ("pending", "approved", "running")
 _RISK = {"high": "bold red", "medium": "yellow", "low": "green"}
 _STATES = {
@@ -65,13 +66,14 @@ def queue(requests: list[Json]) -> None:
             short_id(request),
             _state(request),
             request["risk"],
+            request.get("agent", ""),
             request["name"],
             request["requester"],
             _time_left(request),
             summary,
         )
 
-    table(("Id", "Status", "Risk", "Tool", "From", "Left", "Summary"), map(row, requests))
+    table(("Id", "Status", "Risk", "Agent", "Tool", "From", "Left", "Summary"), map(row, requests))
 
 
 def detail(request: Json) -> None:
@@ -82,6 +84,9 @@ def detail(request: Json) -> None:
         request.get("via", ""), ""
     )
     field("Requester", request["requester"] + way)
+    for label, key in {"Agent": "agent", FOR: "for"}.items():
+        if request.get(key):
+            field(label, request[key])
     field("Thread", request["thread_id"])
     if request.get("plan_id") and not is_plan(request):
         field("A step of the plan", request["plan_id"])
@@ -247,10 +252,12 @@ def _step(step: Json, indent: int) -> None:
 
 
 def totals(found: list[Json], indent: int) -> None:
+    several = len({total.get("agent") for total in found}) > 1
     for total in found:
+        whose = f" by {total['agent']}" if several and total["agent"] else ""
         amount = " ".join(filter(None, (total["sum"], total["currency"])))
         said = f"{amount} (each from {total['least']} to {total['most']})"
-        field(f"Total {total['argument']} of {total['tool']}", said, "bold", indent=indent)
+        field(f"Total {total['argument']} of {total['tool']}{whose}", said, "bold", indent=indent)
 
 
 def facts(values: Json, label: str = "{}", indent: int = 2) -> None:

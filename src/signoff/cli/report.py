@@ -24,6 +24,7 @@ _KEYS = ("day", "under", "tool", "rule", "reviewer")  # say what a row is about
 def report(
     since: Annotated[str, typer.Option(metavar="DATE", help="The first day, such as 2030-01-31. UTC.")] = "",
     until: Annotated[str, typer.Option(metavar="DATE", help="The last day, included.")] = "",
+    agent: Annotated[str, typer.Option(help="Only this agent's calls.")] = "",
     format: Annotated[Literal["text", "json", "csv"], typer.Option(help="CSV has a figure a row.")] = "text",
     as_json: AsJson = False,
     remote: Annotated[bool, typer.Option("--remote", help="Ask SIGNOFF_URL, not the database.")] = False,
@@ -33,28 +34,32 @@ def report(
 
     if remote:
         with Api() as api:
-            sent = api.get("/api/insights", since=since, until=until)
+            sent = api.get("/api/insights", since=since, until=until, agent=agent)
         found = TypeAdapter(insights.Report).validate_python(sent)
     else:
-        found = insights.report(Project().database(), since, until)
+        found = insights.report(Project().database(), since, until, agent)
     plain = json.loads(json.dumps(asdict(found), default=str))
     if as_json or format == "json":
         print_json(plain)
     elif format == "csv":
         if not sys.stdout.isatty():
             sys.stdout.write("\ufeff")  # Excel reads a file as UTF-8 only if it starts with a byte order mark
-        csv.writer(sys.stdout).writerows([("table", *_KEYS, "figure", "value"), *_figures(plain)])
+        csv.writer(sys.stdout).writerows([("table", *_KEYS, "figure", "value", "agent"), *_figures(plain)])
     else:
         _text(found)
 
 
 def _figures(plain: dict[str, Any]) -> Iterator[list[Any]]:
-    for name in ("total", "tools", "days", "waits", "reviewers", "rules"):
-        for row in [plain[name]] if name == "total" else plain[name]:
-            day, under, *names = (row.pop(key, None) or "" for key in _KEYS)
+    tables = {name: plain[name] for name in ("tools", "days", "waits", "reviewers", "rules")}
+    agents = [
+        {**row, "agent": one["agent"]} for one in plain["agents"] for row in (one["total"], *one["tools"])
+    ]
+    for name, rows in {"total": [plain["total"]], **tables, "agents": agents}.items():
+        for row in rows:
+            day, under, *names, agent = (row.pop(key, None) or "" for key in (*_KEYS, "agent"))
             for key, value in row.items():
                 for figure, number in (value if isinstance(value, dict) else {key: value}).items():
-                    yield [name, day, under, *map(cell, names), figure, number]
+                    yield [name, day, under, *map(cell, names), figure, number, cell(agent)]
 
 
 def _text(found: "Report") -> None:
@@ -72,6 +77,16 @@ def _text(found: "Report") -> None:
         "Calls by tool and outcome",
         ("Tool", "Calls", *map(str.title, outcomes)),
         [(t.tool, t.calls, *(t.outcomes[name] for name in outcomes)) for t in found.tools],
+    )
+    several = len(found.agents) > 1
+    _section(
+        "Calls by agent",
+        ("Agent", "Tool", "Calls", *map(str.title, outcomes)),
+        [
+            (one.agent or "(no server)", t.tool, t.calls, *(t.outcomes[name] for name in outcomes))
+            for one in (found.agents if several else ())
+            for t in one.tools
+        ],
     )
     _section(
         "Calls that were let run and went wrong",
@@ -92,7 +107,11 @@ def _text(found: "Report") -> None:
     _section(
         "Rules that ask",
         ("Tool", "Rule", "Approved", "Refused", "Expired", "Always approved"),
-        [(r.tool, r.rule, r.approved, r.refused, r.expired, "yes" * r.always_approved) for r in found.rules],
+        [
+            (tool, r.rule, r.approved, r.refused, r.expired, "yes" * r.always_approved)
+            for r in found.rules
+            for tool in [f"{r.tool} by {r.agent}" if several and r.agent else r.tool]
+        ],
     )
     saved = [(t.tool, t.saved_by_budgets, t.saved_by_grants, t.past_budget) for t in found.tools]
     _section(

@@ -22,6 +22,7 @@ DecidedBy = Annotated[str, typer.Option(help="Only those with a decision by this
 Since = Annotated[str, typer.Option(help="Made from this date or time on, such as 2030-01-31 (UTC).")]
 Until = Annotated[str, typer.Option(help="Made before this time, or up to the end of this date.")]
 OfTool = Annotated[str, typer.Option(help="Only this tool.")]
+OfAgent = Annotated[str, typer.Option(help="Only this agent's: a graph's id, or an account that calls.")]
 OfRisk = Annotated[Literal["low", "medium", "high"] | None, typer.Option(help="Only this risk.")]
 Requester = Annotated[str, typer.Option(help="Only this person's.")]
 
@@ -29,6 +30,7 @@ Requester = Annotated[str, typer.Option(help="Only this person's.")]
 def list_requests(
     status: Annotated[str | None, typer.Option(help="One status, or several with commas.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every status.")] = False,
+    agent: OfAgent = "",
     tool: OfTool = "",
     risk: OfRisk = None,
     requester: Requester = "",
@@ -50,7 +52,14 @@ def list_requests(
     everything = everything or (status is None and any(search.values()))
     by_default = status is None and not everything
     status = "pending,unknown,running,approved" if status is None else status
-    filters = {"tool": tool, "risk": risk, "requester": requester, "thread_id": thread, **search}
+    filters = {
+        "agent": agent,
+        "tool": tool,
+        "risk": risk,
+        "requester": requester,
+        "thread_id": thread,
+        **search,
+    }
     with Api() as api:
         read = partial(api.get, "/api/approvals", status="" if everything else status, **filters)
         page = _without_idle(read, limit, cursor) if by_default else read(limit=limit, cursor=cursor)

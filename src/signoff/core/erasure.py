@@ -38,12 +38,12 @@ KEPT = _named(
     execution=_named("started attempts lease_until settled_by"),
     # With these a replay finds its request, and tells an old answer or a retry from a new one.
     origin=_named(
-        "via conversation turn place call_id wake undoes",
+        "via conversation turn place call_id graph wake undoes",
         details=_named("task interrupt_id revision answers bare step hosted delivered"),
     ),
 )
 _GRANT = _named(
-    "id request_id tool tool_id requester rule rule_key roles created_at until calls used ended",
+    "id request_id tool tool_id requester agent rule rule_key roles created_at until calls used ended",
     granter=_PERSON,
 )
 

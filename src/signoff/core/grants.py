@@ -35,6 +35,8 @@ class Grant(Value):
     tool: str
     tool_id: str
     requester: str
+    agent: str = ""
+    user: str | None = None  # for whom the agent said that it made the approved call
     rule: str
     rule_key: str
     roles: tuple[str, ...]
@@ -60,6 +62,7 @@ class Grant(Value):
         amounts = ((units.amount(call.policy_args.get(name)), most) for name, most in self.at_most.items())
         return (
             (call.name, call.tool_id, request.requester) == (self.tool, self.tool_id, self.requester)
+            and (request.agent, request.origin.user or None) == (self.agent, self.user)
             and verdict.key == self.rule_key
             and self.thread_id in (None, request.origin.conversation)
             and same({name: call.args[name] for name in fixed if name in call.args}, wanted)
@@ -107,6 +110,7 @@ class Grant(Value):
         ]
         span = self.until and units.span(round((self.until - self.created_at).total_seconds(), 6))
         terms = [
+            _(" for the user {user}", user=json.dumps(self.user, ensure_ascii=False)) if self.user else "",
             _(" once more") if self.calls == 1 else "",
             _(" up to {count} more times", count=self.calls) if (self.calls or 0) > 1 else "",
             _(" in this conversation") if self.thread_id is not None else "",
@@ -160,6 +164,8 @@ def give(request: Request, verdict: Verdict, granter: Person, wish: Any, at: dat
         tool=request.call.name,
         tool_id=request.call.tool_id,
         requester=request.requester,
+        agent=request.agent,
+        user=request.origin.user or None,
         rule=verdict.rule,
         rule_key=verdict.key,
         roles=verdict.roles,

@@ -18,7 +18,7 @@ ID = re.compile(r"(^|[_-])(id|Id|ID)$|[a-z](Id|ID)$")  # the name of a number th
 class Values(BaseModel):
     """What a card shows of a request, or a part of that."""
 
-    about: Args  # of: requester, summary, caller_says, prompt, warning, changes, edited_by, approved_by
+    about: Args  # of: requester, for, summary, caller_says, prompt, warning, changes, edited_by, approved_by
     args: Args
     facts: Args
 
@@ -30,6 +30,7 @@ class Member(BaseModel):
 
 
 class Total(BaseModel):
+    agent: str
     tool: str
     argument: str
     currency: str | None
@@ -40,6 +41,7 @@ class Total(BaseModel):
 
 class Group(BaseModel):
     key: str
+    agent: str
     tool: str
     rules: list[str]
     reasons: list[str]  # of those rules that give one
@@ -62,23 +64,23 @@ def groups(
 
 
 def totals(requests: Sequence[Request]) -> list[Total]:
-    """Each number among the arguments, ids apart. Different tools or currencies are never added together."""
+    """Each number among the arguments, ids apart. Nothing is added across agents, tools or currencies."""
     found = []
     for alike in _split(requests, _kind):
-        tool, currency = _kind(alike[0])
+        agent, tool, currency = _kind(alike[0])
         for name in dict.fromkeys(name for request in alike for name in request.call.args):
             numbers = [number for request in alike if (number := _number(request, name)) is not None]
             if numbers and not ID.search(name):
                 with localcontext(_EXACT):
                     figures = {"sum": sum(numbers, Decimal(0)), "least": min(numbers), "most": max(numbers)}
                 written = {key: f"{figure:f}" for key, figure in figures.items()}
-                found.append(Total(tool=tool, argument=name, currency=currency, **written))
+                found.append(Total(agent=agent, tool=tool, argument=name, currency=currency, **written))
     return found
 
 
-def _kind(request: Request) -> tuple[str, str | None]:
+def _kind(request: Request) -> tuple[str, str, str | None]:
     currency = request.call.args.get("currency")
-    return request.call.name, None if currency is None else str(currency)
+    return request.agent, request.call.name, None if currency is None else str(currency)
 
 
 def _split(requests: Iterable[Request], key: Callable[[Request], object]) -> list[list[Request]]:
@@ -106,6 +108,7 @@ def _group(alike: list[Request], people: views.People, now: datetime | None) -> 
         members.append(Member(id=request.id, revision=request.review.revision, differs=Values(**rest)))
     return Group(
         key=group_key(first),
+        agent=first.agent,
         tool=first.call.name,
         rules=[verdict.rule for verdict in first.review.verdicts],
         reasons=[*dict.fromkeys(verdict.reason for verdict in first.review.verdicts if verdict.reason)],
@@ -119,6 +122,7 @@ def _group(alike: list[Request], people: views.People, now: datetime | None) -> 
 def _values(request: Request, people: views.People, now: datetime | None) -> dict[str, Args]:
     about: dict[str, Any] = {
         "requester": request.requester,
+        "for": request.origin.user,
         "summary": request.call.summary,
         "caller_says": request.origin.words.get("description"),
         "prompt": request.origin.prompt,

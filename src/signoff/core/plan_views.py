@@ -41,6 +41,8 @@ class PlanView(TypedDict):
     revision: int
     result: str | None
     requester: str
+    agent: str
+    """The graph's id, or the account that calls over MCP or HTTP."""
     thread_id: str
     roles: list[str]
     approvers: list[str]
@@ -95,6 +97,7 @@ def view(plan: Request, steps: Sequence[Request], person: Person, people: views.
         revision=plan.review.revision,
         result=plan.result,
         requester=plan.requester,
+        agent=plan.agent,
         thread_id=plan.origin.conversation,
         roles=review.audience(plan),
         approvers=review.approvers(plan),

@@ -167,7 +167,7 @@ def describe(signoff: Signoff, me: Person, new: Described) -> Call:
 
 def for_a_card(signoff: Signoff, me: Person, call: Call) -> Call:
     forms.check_size(call, _MAX_FORM)
-    return call.laid_out(signoff.policy.card_layout(call.name))
+    return call.laid_out(signoff.policy.card_layout(call.name, me.name))
 
 
 def conversations_of(me: Person) -> str:

@@ -20,7 +20,7 @@ from signoff.ledger.tables import audit
 
 # What an erasure leaves of a request's events. All else goes. Each event stores its own part, under its hash.
 _KEPT = {
-    "opened": ("name", "via"),
+    "opened": ("name", "via", "agent"),
     "decided": ("type", "revision", "via", "confirming", "grant", "dropped", "acts_for", "lent"),
     "changed": ("revision", "dropped"),
     "escalated": ("roles",),

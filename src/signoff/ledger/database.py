@@ -21,7 +21,7 @@ from signoff.ledger.progress import PATIENCE, STEPS, FileHeartbeat, Progress, st
 from signoff.ledger.writers import Writers
 from signoff.settings import Settings
 
-FORMAT = "0022"  # the newest migration
+FORMAT = "0023"  # the newest migration
 VERSION_TABLE = "signoff_version"
 _MIGRATING = threading.Lock()  # Alembic keeps its context in module globals
 

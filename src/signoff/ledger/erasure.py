@@ -209,7 +209,11 @@ def find_by_text(
                 found += [Found.of(request)] * (request.erased.sought == wanted.mark(request_id))
             elif request_id in hits or wanted.is_in(contents):
                 found.append(Found.of(request))
-            people = [left.requester, *((vote.by, vote.voter.acts_for) for vote in left.review.votes)]
+            people = [
+                left.requester,
+                left.agent,
+                *((vote.by, vote.voter.acts_for) for vote in left.review.votes),
+            ]
             named += wanted.is_in([people, left.call.name, left.origin.conversation, rules])
 
 

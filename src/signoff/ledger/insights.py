@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import Any, get_args
@@ -53,6 +53,13 @@ class ToolRow:
 
 
 @dataclass(frozen=True)
+class AgentRow:
+    agent: str  # empty for graphs that no server runs
+    total: ToolRow
+    tools: list[ToolRow]
+
+
+@dataclass(frozen=True)
 class DayRow:
     day: date
     outcomes: Counts
@@ -79,6 +86,7 @@ class RuleRow:
     refused: int  # edited, rejected or answered
     expired: int
     always_approved: bool
+    agent: str = ""
 
 
 @dataclass(frozen=True)
@@ -86,14 +94,15 @@ class Report:
     since: date | None
     until: date | None
     total: ToolRow
-    tools: list[ToolRow]
+    tools: list[ToolRow]  # by name, over all agents
     days: list[DayRow]
     waits: list[WaitRow]
     reviewers: list[ReviewerRow]
     rules: list[RuleRow]
+    agents: list[AgentRow] = field(default_factory=list)
 
 
-def report(db: Database, since: str = "", until: str = "") -> Report:
+def report(db: Database, since: str = "", until: str = "", agent: str = "") -> Report:
     """On the calls that were made on these days, both included, in UTC. Raises `Invalid`."""
     first, last = _date(since, "since"), _date(until, "until")
     if first and last and last < first:
@@ -102,32 +111,33 @@ def report(db: Database, since: str = "", until: str = "") -> Report:
     within = [row.day >= (first - _EPOCH).days] if first else []
     within += [row.day <= (last - _EPOCH).days] if last else []
     with db.read() as connection:
+        if agent := agent.strip().lower():
+            names = connection.scalars(select(row.agent).distinct())
+            within.append(row.agent.in_([name for name in names if name.lower() == agent]))
 
         def counted(*columns: Any) -> Sequence[Any]:
             query = select(*columns, func.count().label("calls")).where(*within).group_by(*columns)
             return connection.execute(query).all()
 
         kinds = counted(
-            row.tool, row.outcome, row.rule, row.trouble, row.budgeted, row.past_budget, row.votes
+            row.agent, row.tool, row.outcome, row.rule, row.trouble, row.budgeted, row.past_budget, row.votes
         )
-        days, waits = counted(row.day, row.outcome), defaultdict[str, list[float]](list)
-        decided = select(row.tool, row.waited).where(*within, row.waited.is_not(None))
-        for tool, waited in connection.execute(decided).all():
-            waits[tool].append(waited)
-    by_tool, every_wait = defaultdict(list), sorted(wait for some in waits.values() for wait in some)
-    for kind in kinds:
-        by_tool[kind.tool].append(kind)
-    tools = [_tool(tool, own, sorted(waits[tool])) for tool, own in sorted(by_tool.items())]
+        days = counted(row.day, row.outcome)
+        decided = select(row.agent, row.tool, row.waited).where(*within, row.waited.is_not(None))
+        waits = connection.execute(decided).all()
+    every_wait = sorted(one.waited for one in waits)
+    agents = [AgentRow(name, _tool("", k, w), _tools(k, w)) for name, k, w in _by("agent", kinds, waits)]
     edges = [0, *(bisect_left(every_wait, bound) for bound in _WAITS), len(every_wait)]
     return Report(
         since=first,
         until=last,
-        total=_tool("", kinds, every_wait),
-        tools=sorted(tools, key=lambda one: -one.calls),
+        total=_tool("", kinds, waits),
+        tools=_tools(kinds, waits),
         days=_days(days),
         waits=[WaitRow(under, b - a) for under, (a, b) in zip((*_WAITS, None), pairwise(edges), strict=True)],
         reviewers=_reviewers(kinds),
         rules=_rules(kinds),
+        agents=sorted(agents, key=lambda one: -one.total.calls),
     )
 
 
@@ -140,7 +150,22 @@ def _date(text: str, name: str) -> date | None:
     raise Invalid.about(name, Why.not_a_day())
 
 
-def _tool(name: str, kinds: Sequence[Any], waits: Sequence[float]) -> ToolRow:
+def _by(column: str, kinds: Sequence[Any], waits: Sequence[Any]) -> list[tuple[str, list[Any], list[Any]]]:
+    """Each value of the column, with its part of both."""
+    parts = defaultdict[str, tuple[list[Any], list[Any]]](lambda: ([], []))
+    for side, rows in enumerate((kinds, waits)):
+        for row in rows:
+            parts[getattr(row, column)][side].append(row)
+    return [(name, *parts[name]) for name in sorted(parts)]
+
+
+def _tools(kinds: Sequence[Any], waits: Sequence[Any]) -> list[ToolRow]:
+    return sorted((_tool(*part) for part in _by("tool", kinds, waits)), key=lambda one: -one.calls)
+
+
+def _tool(name: str, kinds: Sequence[Any], decided: Sequence[Any]) -> ToolRow:
+    waits = sorted(row.waited for row in decided)
+
     def share(part: float) -> float | None:
         return round(waits[math.ceil(part * len(waits)) - 1], 1) if waits else None
 
@@ -177,17 +202,27 @@ def _reviewers(kinds: Sequence[Any]) -> list[ReviewerRow]:
 
 
 def _rules(kinds: Sequence[Any]) -> list[RuleRow]:
-    rules = defaultdict[tuple[str, str], Counter[str]](Counter)
+    rules = defaultdict[tuple[str, str, str], Counter[str]](Counter)
     for kind in kinds:
         # An edit is a refusal even if the edited call never ran.
         refused = any(decision != "approve" for _, decision in json.loads(kind.votes))
         if kind.rule and (refused or kind.outcome in ("approved", "expired")):
-            rules[kind.tool, kind.rule]["refused" if refused else kind.outcome] += kind.calls
+            rules[kind.tool, kind.rule, kind.agent]["refused" if refused else kind.outcome] += kind.calls
     rows = (
-        RuleRow(*key, n["approved"], n["refused"], n["expired"], n["approved"] >= ALWAYS and not n["refused"])
-        for key, n in rules.items()
+        RuleRow(
+            tool,
+            rule,
+            n["approved"],
+            n["refused"],
+            n["expired"],
+            n["approved"] >= ALWAYS and not n["refused"],
+            agent,
+        )
+        for (tool, rule, agent), n in rules.items()
     )
-    return sorted(rows, key=lambda one: (not one.always_approved, -one.approved, one.tool, one.rule))
+    return sorted(
+        rows, key=lambda one: (not one.always_approved, -one.approved, one.tool, one.rule, one.agent)
+    )
 
 
 def by_status(db: Database) -> dict[str, int]:
@@ -199,6 +234,19 @@ def by_status(db: Database) -> dict[str, int]:
         for status, number in connection.execute(every.union_all(plans)):
             counts[status] += number
     return counts
+
+
+def by_agent_and_tool(db: Database) -> Sequence[Any]:
+    """Rows of `agent`, `tool`, `status`, `calls`, `decided` and `waited`, by their first calls."""
+    keys, waited = (summaries.c.agent, summaries.c.tool, requests.c.status), requests.c.waited
+    figures = (
+        func.count().label("calls"),
+        func.count(waited).label("decided"),
+        func.sum(waited).label("waited"),
+    )
+    query = select(*keys, *figures).join_from(requests, summaries, summaries.c.id == requests.c.id)
+    with db.read() as connection:
+        return connection.execute(query.group_by(*keys).order_by(func.min(requests.c.seq))).all()
 
 
 def observed(db: Database) -> dict[str, int]:

@@ -9,7 +9,7 @@ from signoff.core.proposals import step_id
 from signoff.core.request import Request
 from signoff.ledger.database import Database
 from signoff.ledger.outbox import LONGEST_PAUSE
-from signoff.ledger.tables import notices, requests, slack_messages
+from signoff.ledger.tables import notices, requests, slack_messages, summaries
 from signoff.ledger.tables import slack_clicks as clicks
 
 _MAX_ATTEMPTS = 86400 // LONGEST_PAUSE  # a notice is tried for about a day
@@ -55,6 +55,14 @@ def plans_of(connection: Connection, request_ids: Collection[str]) -> dict[str, 
     steps = requests.c.id.in_([*request_ids, *firsts]), requests.c.step_group.is_not(None)
     rows = connection.execute(select(requests.c.id, requests.c.batch).where(*steps))
     return {key: row.batch for row in rows for key in row}
+
+
+def agents_of(connection: Connection, request_ids: Collection[str]) -> dict[str, str]:
+    """A plan has no summary, so its first step speaks for it."""
+    ids = [*request_ids, *(step_id(one, 0) for one in request_ids)]
+    rows = connection.execute(select(summaries.c.id, summaries.c.agent).where(summaries.c.id.in_(ids)))
+    agents = {row.id: row.agent for row in rows}
+    return {one: agents.get(one) or agents.get(step_id(one, 0), "") for one in request_ids}
 
 
 # Slack's messages: one for each request and channel

@@ -53,17 +53,20 @@ class Search:
     since: float | None = None
     until: float | None = None  # the first moment that is left out
     would_have: Literal["", "any", "ask", "deny"] = ""
+    agent: str = ""  # in lower case
 
     @classmethod
-    def parse(cls, q: str = "", decided_by: str = "", since: str = "", until: str = "") -> Self:
-        for field, value in (("q", q), ("decided_by", decided_by)):
+    def parse(
+        cls, q: str = "", decided_by: str = "", since: str = "", until: str = "", agent: str = ""
+    ) -> Self:
+        for field, value in (("q", q), ("decided_by", decided_by), ("agent", agent)):
             if len(value) > MAX_LENGTH or "\0" in value:
                 raise Invalid.about(field, f"must be at most {MAX_LENGTH} characters, and hold no NUL")
         start, end = _moment("since", since, 0), _moment("until", until, 86400)
         if start is not None and end is not None and end < start:
             raise Invalid.about("until", Why.until_before_since())
         words = dict.fromkeys(_unaccented(_fold(q)).split())
-        return cls(tuple(words), decided_by.strip(), start, end)
+        return cls(tuple(words), decided_by.strip(), start, end, agent=agent.strip().lower())
 
     def finds(self, *values: Any) -> bool:
         """Whether each word is in one of these values."""
@@ -72,7 +75,12 @@ class Search:
 
     @property
     def values(self) -> Args:
-        given = {"decided_by": self.decided_by, "made_since": self.since, "made_until": self.until}
+        given = {
+            "agent": self.agent,
+            "decided_by": self.decided_by,
+            "made_since": self.since,
+            "made_until": self.until,
+        }
         for number, word in enumerate(self.words):
             given[f"word_{number}"] = "%" + re.sub(r"[!%_]", r"!\g<0>", word) + "%"
             given[f"id_{number}"] = f"{word}%" if _ID.fullmatch(word) else None
@@ -82,6 +90,7 @@ class Search:
     def sql(self) -> list[str]:
         """Conditions on a row of `signoff_requests`. What the caller typed is only in `values`."""
         values, found = self.values, [_OBSERVED[self.would_have]] if self.would_have else []
+        found += ["agent = :agent"] if self.agent else []
         for table, conditions in _CONDITIONS.items():
             own = [sql for key, sql in conditions.items() if key in values]
             for number in range(len(self.words) if table == "texts" else 0):
@@ -113,7 +122,8 @@ def _shown(request: Request) -> list[Any]:
     call, origin = request.call, request.origin
     reasons = [vote.message for vote in request.review.votes if vote.message is not None]
     ending = None if request.status == "done" else request.result
-    return [call.args, call.description, call.facts, origin.prompt, request.caller_says, reasons, ending]
+    said = origin.prompt, origin.user, request.caller_says
+    return [call.args, call.description, call.facts, *said, reasons, ending]
 
 
 def erase(connection: Connection, request_id: str) -> None:

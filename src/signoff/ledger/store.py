@@ -85,7 +85,7 @@ def save(
     old, new = change.old, change.new
     due, lane = execution.due_at(new), partition_of(new)
     row: Args = {"status": new.status, "lane": lane, "due_at": due and due.timestamp()}
-    row |= {"body": new.model_dump_json(), "batch": new.review.batch}
+    row |= {"body": new.model_dump_json(), "batch": new.review.batch, "agent": new.agent.lower()}
     if not new.erased:
         row["subjects"] = " ".join(new.execution.subjects)
     row["awaits"] = json.dumps(awaits) if (awaits := Awaits.of(new)) else None

@@ -54,6 +54,7 @@ def _standing(request: Request) -> Args:
     outcome, own = _outcome(request), [vote for vote in request.review.votes if not vote.grant]
     decided = own and outcome in ("approved", "edited", "rejected", "answered")
     return {
+        "agent": request.agent,  # a graph's request gets one late if a server takes its thread over
         "outcome": outcome,
         "trouble": request.status if request.status in ("failed", "unknown") else None,
         "past_budget": bool(reasons.find(request.review.held, Why.held_by_budget)),

@@ -13,6 +13,7 @@ requests = _table(
     *("id", "thread_id", "turn", "task", "fingerprint", "status", "requester", "lane", "awaits", "body"),
     "subjects",  # of a call that has started, with spaces between them
     "would_have",
+    "agent",  # in lower case
     "batch",  # for a step, its plan
     step_group=BigInteger,
     seq=BigInteger,
@@ -58,7 +59,7 @@ identities = _table("identities", "name", "issuer", "subject", valid_until=Doubl
 delegations = _table("delegations", "lender", "delegate", until=Double)
 summaries = _table(
     "summaries",
-    *("id", "tool", "rule", "outcome", "trouble", "votes"),
+    *("id", "agent", "tool", "rule", "outcome", "trouble", "votes"),
     day=BigInteger,  # since 1970, in UTC
     budgeted=Boolean,
     past_budget=Boolean,

@@ -45,11 +45,12 @@ _SIBLINGS = (
     "SELECT id, status, turn, task, fingerprint FROM signoff_requests"
     f" WHERE thread_id = :conversation AND lane IS NOT NULL AND (turn = :turn OR {_OPEN})"
 )
-_TWIN = (
+_STARTED_TWINS = (
     "SELECT body FROM signoff_requests WHERE id <> :id AND status IN ('running', 'done', 'unknown')"
     " AND fingerprint = coalesce(:fingerprint, (SELECT fingerprint FROM signoff_requests WHERE id = :id))"
-    " ORDER BY seq DESC LIMIT 1"
 )
+_TWIN = f"{_STARTED_TWINS} ORDER BY seq DESC LIMIT 1"
+_MORE_TWINS = f"{_STARTED_TWINS} AND agent = coalesce(:agent, agent) ORDER BY seq DESC LIMIT 50"
 _UNKNOWN = "SELECT body FROM signoff_requests WHERE status = 'unknown'"
 # A request's fingerprint is that of the call as it began, and an edit may have made this call of another.
 _UNKNOWN_TWINS = f"""{_UNKNOWN} AND (fingerprint = :fingerprint OR body LIKE '%"type":"edit"%')"""
@@ -85,7 +86,8 @@ _OWN = (
 _OPEN_CALLS = f"SELECT ({_OWN} IS NULL) + ({_OWN} IN (SELECT lane FROM signoff_lanes))"
 # With its columns named, SQLAlchemy keeps a statement's row type from one execution to the next.
 _SQL: dict[str, Executable] = {
-    sql: text(sql) for sql in (_RIVALS, _SIBLINGS, _UNSETTLED, _OPEN_CALLS, _UNKNOWN_TWINS, _MOVERS)
+    sql: text(sql)
+    for sql in (_RIVALS, _SIBLINGS, _UNSETTLED, _OPEN_CALLS, _UNKNOWN_TWINS, _MORE_TWINS, _MOVERS)
 }
 _SQL |= {
     sql: text(sql).columns(*map(column, re.findall(r" AS (\w+)", sql))) for sql in (_COMMON, _FOR_A_NEW_CALL)
@@ -200,15 +202,15 @@ class World:
             return plans.next_step(connection, plan_id)
 
     def unsettled_twin(self, request: Request) -> str | None:
-        def same_call(one: Request) -> tuple[str, str]:
-            """An HTTP caller's tools are its own, whatever they are called."""
-            owner = one.requester if one.origin.via == "http" else ""
-            return owner, digest(one.call.name, secrets.reveal(one.call).args)
+        def as_it_stands(one: Request) -> str:
+            return digest(one.call.name, secrets.reveal(one.call).args)
 
         rows = self._rows(_UNKNOWN_TWINS, fingerprint=request.fingerprint) if self._row.unknowns else ()
         for other in (Request.model_validate_json(row.body) for row in rows):
-            (owner, ran), this = same_call(other), same_call(request)
-            if this in ((owner, ran), (owner, other.fingerprint)):
+            if _may_be_one_tool(request, other) and as_it_stands(request) in (
+                as_it_stands(other),
+                other.fingerprint,
+            ):
                 return other.id
         return None
 
@@ -238,6 +240,23 @@ class World:
 
     def ran_lately(self, request: Request) -> str | None:
         other = Request.model_validate_json(self._row.twin) if self._row.twin else None
+        if other and not _may_be_one_tool(request, other):  # another agent's call may hide an older one
+            agent = request.agent.lower() if request.origin.via == "http" else None
+            rows = self._rows(_MORE_TWINS, id=request.id, fingerprint=request.fingerprint, agent=agent)
+            older = (Request.model_validate_json(row.body) for row in rows)
+            other = next((one for one in older if _may_be_one_tool(request, one)), None)
         if not other or not (other.erased or other.call.args == request.call.args):
             return None
         return other.id if self.now - (other.execution.lease_until or other.created_at) < _LATELY else None
+
+
+def _may_be_one_tool(one: Request, other: Request) -> bool:
+    """For two calls of one name. A tool of the deployment's has the same effect whichever agent calls it.
+
+    An HTTP caller's tools are its own. Two graphs may each have their own too, which only their code shows.
+    """
+    ways = {one.origin.via, other.origin.via}
+    if "http" in ways:
+        return len(ways) == 1 and one.requester == other.requester
+    two_graphs = ways == {"graph"} and "" != one.agent != other.agent != ""
+    return not two_graphs or one.call.tool_id == other.call.tool_id

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from signoff.core import review
 from signoff.core.change import Change, Event
+from signoff.core.escaping import visible
 from signoff.core.request import Clock, Request, digest
 from signoff.errors import SetupError
 from signoff.ledger import messages
@@ -68,7 +69,8 @@ class Notices:
                 messages.queue_slack_notice(connection, request, self._channels, headline)
             title = f"{headline}: {subject_of(request)} ({request.risk} risk)"
             whom = [*review.audience(request), *_asked_again(event, change)] or [request.requester]
-            body = f"{title}\nFor: {', '.join(whom)}\n{self._base}/inbox/{request.id}"
+            agent = f"\nAgent: {visible(request.agent)}" if request.agent else ""
+            body = f"{title}{agent}\nFor: {', '.join(whom)}\n{self._base}/inbox/{request.id}"
             names = self._router(connection, request) if any(one.name for one in self._entries) else set()
             if targets := {digest(entry.address) for entry in self._entries if entry.takes(names)}:
                 due_at = self._clock().timestamp() + self._gather

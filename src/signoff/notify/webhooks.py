@@ -58,6 +58,7 @@ _TOLD = {
 
 class _Event(AuditEvent):
     plan_id: str | None
+    agent: str | None
 
 
 class Receiver(Destination):
@@ -72,7 +73,11 @@ class Receiver(Destination):
         events: Sequence[AuditEvent] = super().waiting(connection, after, now)
         ids = {id for event in events if (id := event["request_id"])}
         plans = messages.plans_of(connection, ids) if ids else {}
-        return [{**event, "plan_id": plans.get(event["request_id"] or "")} for event in events]
+        agents = messages.agents_of(connection, ids) if ids else {}
+        return [
+            {**event, "plan_id": plans.get(id := event["request_id"] or ""), "agent": agents.get(id)}
+            for event in events
+        ]
 
     def send(self, batch: Sequence[_Event], lease: Lease) -> None:
         # Only httpx's async client can be given one time limit for a whole exchange.
@@ -150,6 +155,7 @@ def _payload(event: _Event, public_url: str) -> Args:
         "actor": event["actor"],
         "request_id": request_id,
         "plan_id": event["plan_id"],
+        "agent": event["agent"],
         "url": request_id and f"{public_url.rstrip('/')}/inbox/{request_id}",
         "data": {key: data[key] for key in _TOLD.get(name, ()) if key in data},
     }

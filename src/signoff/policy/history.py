@@ -31,6 +31,7 @@ class Overruled:
     by: str
     decision: str
     message: object
+    agent: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,12 @@ class Past:
         request, call = self.request, self.request.call
         # The trail does not say what was omitted. An argument that an edit has filled in counts as omitted.
         sent = {k: v for k, v in call.sent.items() if same(self.args.get(k), call.policy_args.get(k))}
-        scope: Args = {"facts": self.facts, "roles": self.roles, "now": request.created_at, "sent": sent}
-        scope |= {"agent": request.origin.agent(request.requester), "spent": spent}
+        facts = self.facts
+        if request.origin.via == "http":  # this policy may trust its caller more, or less, than that day's
+            said = facts or request.caller_says.get("facts") or {}
+            facts = said if policy.trusts_facts(request.agent) else {}
+        scope: Args = {"facts": facts, "roles": self.roles, "now": request.created_at, "sent": sent}
+        scope |= {"agent": request.agent, "spent": spent}
         scope["unchecked"] = not self.facts and (call.unchecked or bool(request.step))
         return policy.judge(call.name, self.args, request.requester, self.hints, self_approval=False, **scope)
 
@@ -82,7 +87,9 @@ class Past:
         if vote is None:
             return None
         shown = request.review.original_args
-        return Overruled(request.id, request.call.name, shown, rule, vote.by, vote.type, vote.message)
+        return Overruled(
+            request.id, request.call.name, shown, rule, vote.by, vote.type, vote.message, request.agent
+        )
 
 
 def read(db: Database, roles: Mapping[str, Sequence[str]], latest: int | None = None) -> Iterator[Past]:

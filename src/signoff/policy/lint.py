@@ -1,7 +1,7 @@
 """Finds rules that are valid, but cannot do what their author meant."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -66,6 +66,7 @@ def find_warnings(policy: Policy, arguments: Mapping[str, Args]) -> list[str]:
         f"[tool.{tool.lower()}] names {name}, which is no argument of {tool}."
         for tool, known in arguments.items()
         if (layout := policy.layout_of(tool))
+        if not any(policy.lists_tool(agent, tool) for agent in policy.agents)  # it may have its own
         for name in sorted(layout.arguments - known.keys())
     ]
 
@@ -76,8 +77,16 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
     taken_by = {
         tool: next((n for n, r in earlier if r.covers(tool)), None) for tool in tools if rule.covers(tool)
     }
-    if not taken_by:
-        if not any(map(rule.covers, policy.tools)):  # a [tool.NAME] says that a caller has such a tool
+    # A [tool.NAME] says that a caller has such a tool, and so does an agent's list.
+    listed = [
+        one for name, table in policy.agents.items() if rule.applies_to(name) for one in table.tools or ()
+    ]
+    in_a_list = any(_overlap(rule.tool, one) for one in listed)
+    table = policy.agents.get(rule.agent or "")
+    if table and table.tools is not None and not in_a_list:
+        yield f"can never be reached: [agent.{rule.agent}] lists no such tool"
+    elif not taken_by:
+        if not (in_a_list or any(map(rule.covers, policy.tools))):
             of_plans = rule.covers(proposals.NAME) and not rule.covers("")
             yield f"matches no tool: {NO_RULE_FOR_PLANS}" if of_plans else "matches no tool"
     elif any(syntax.constant(term) is False for term in _terms(_tree(rule))):
@@ -86,12 +95,14 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
         first = " or ".join(f"rule {n}" for n in sorted(set(filter(None, taken_by.values()))))
         yield f"can never be reached: {first} matches first. Move it up"
 
+    open_to_it = [tool for tool, n in taken_by.items() if not n]
+    known = [tool for tool in open_to_it if not policy.may_mean_another_tool(rule, tool)]
     for name in _unguarded(_tree(rule)):
-        if lacking := [tool for tool, n in taken_by.items() if not n and name not in tools[tool]]:
+        if lacking := [tool for tool in known if name not in tools[tool]]:
             yield f"reads args.{name}, which is no argument of {', '.join(lacking)}: that denies the call"
 
-    reached = [tools[tool] for tool, n in taken_by.items() if not n]
-    if reached or not taken_by:
+    reached = [tools[tool] for tool in known]
+    if open_to_it or not taken_by:
         if rule.effect == "allow":
             yield from dict.fromkeys(_read_as_text(_tree(rule)))
         yield from dict.fromkeys(_surprises(policy, rule, reached))
@@ -104,6 +115,7 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
             if one.effect != "allow"
             and not policy.observes(one)
             and (rule.covers(one.tool) or one.covers(rule.tool))
+            and (rule.applies_to(one.agent or "*") or one.applies_to(rule.agent or "*"))
         ]
     ):
         label = policy.label(policy.rules.index(hidden[0]))
@@ -111,6 +123,14 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
 
     if rule.escalate_after and rule.escalate_after >= (rule.expires_after or policy.expires_after):
         yield "never escalates: the request expires first"
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether a name may match both patterns. With a `*` in each, only their ends can clash."""
+    if "*" not in one or "*" not in other:
+        return fnmatchcase(one, other) or fnmatchcase(other, one)
+    (a, *_, x), (b, *_, y) = one.split("*"), other.split("*")
+    return (a.startswith(b) or b.startswith(a)) and (x.endswith(y) or y.endswith(x))
 
 
 def _surprises(policy: Policy, rule: Rule, tools: Sequence[Args]) -> Iterator[str]:
@@ -253,6 +273,18 @@ def _bound(node: Expr) -> _Bound | None:
             if isinstance(limit := syntax.constant(other), int | float):
                 return _Bound(subject, side * sign, limit, strict)
     return None
+
+
+def strangers(policy: Policy, agents: Collection[str]) -> list[str]:
+    """Tables and rules for none of these agents. A misspelt name leaves the real agent unrestricted."""
+    names = {name.lower() for name in agents}
+    tables = [f"[agent.{name}]" for name in policy.agents if name not in names]
+    rules = [
+        policy.label(position)
+        for position, rule in enumerate(policy.rules)
+        if rule.agent and not any(map(rule.applies_to, names))
+    ]
+    return [f"{place} names no account and no graph" for place in (*tables, *rules)]
 
 
 def understaffed(policy: Policy, people: Sequence[Person]) -> list[str]:

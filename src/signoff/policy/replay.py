@@ -14,12 +14,13 @@ from signoff.policy.rules import Policy
 
 @dataclass(frozen=True)
 class Change:
-    """How many calls of a tool one rule of the draft would treat differently."""
+    """How many calls of one agent's tool one rule of the draft would treat differently."""
 
     tool: str
     was: str
     now: str
     rule: str
+    agent: str
     calls: int
 
 
@@ -46,14 +47,14 @@ class Replay:
 
 
 def replay(draft: Policy, db: Database, roles: Mapping[str, Sequence[str]]) -> Replay:
-    found, changes = Replay(erased=history.erased(db)), Counter[tuple[str, str, str, str]]()
+    found, changes = Replay(erased=history.erased(db)), Counter[tuple[str, str, str, str, str]]()
     effects, days = Counter[str](), Counter[date]()
     for past, now in history.rerun(draft, history.read(db, roles)):
         request = past.request
         found.calls += 1
         before, after = _treatment(request, request.review.verdicts[0]), _treatment(request, now)
         if before != after:
-            changes[request.call.name, before, after, now.rule] += 1
+            changes[request.call.name, before, after, now.rule, request.agent] += 1
         asked, asks = before.startswith("ask"), after.startswith("ask")
         found.saved += asked and not asks and past.reached_a_person
         found.added += asks and not asked

@@ -177,6 +177,9 @@ class Rule(BaseModel):
     def covers(self, tool: str) -> bool:
         return fnmatchcase(tool.lower(), self.tool)
 
+    def applies_to(self, agent: str) -> bool:
+        return fnmatchcase(agent.lower(), self.agent or "*")
+
 
 class Agent(BaseModel):
     """What holds for one agent: an account that calls over HTTP or MCP, or a graph by its id."""
@@ -238,6 +241,8 @@ class Policy(BaseModel):
             raise ValueError("has a name twice (letter case does not count)")
         if any("*" in name for name in agents):
             raise ValueError("takes an agent's whole name, with no *")
+        if any(isinstance(value, dict) for table in agents.values() for value in table.values()):
+            raise ValueError('takes a name with a dot in quotes, such as [agent."ann.lee"]')
         return agents
 
     @model_validator(mode="after")
@@ -284,9 +289,26 @@ class Policy(BaseModel):
     def layout_of(self, tool: str) -> Layout | None:
         return self.tools.get(tool.lower())
 
-    def card_layout(self, tool: str) -> Layout | None:
-        """Its [tool.NAME], and as code too the arguments that its rules read as a command or a query."""
-        conditions = (condition(rule.when) for rule in self.rules if rule.when and rule.covers(tool))
+    def agents_under(self, rule: Rule) -> list[str]:
+        """Those with a table that the rule names. It takes an `agent` key to name one."""
+        return [name for name in self.agents if rule.agent and rule.applies_to(name)]
+
+    def may_mean_another_tool(self, rule: Rule, tool: str) -> bool:
+        """Whether the rule may be about an agent's own tool of this name, and not about the deployment's."""
+        return any(self.lists_tool(name, tool) for name in self.agents_under(rule))
+
+    def card_layout(self, tool: str, agent: str | None = None) -> Layout | None:
+        """Its [tool.NAME], and as code too the arguments that its rules read as a command or a query.
+
+        `agent` is given for a tool that is one agent's own.
+        """
+        rules = (
+            rule
+            for rule in self.rules
+            if rule.covers(tool)
+            and (not self.may_mean_another_tool(rule, tool) if agent is None else rule.applies_to(agent))
+        )
+        conditions = (condition(rule.when) for rule in rules if rule.when)
         if not (read := {pair for one in conditions for pair in one.languages}):
             return self.layout_of(tool)
         layout, ways = self.layout_of(tool) or Layout(), Counter(name for name, _ in read)
@@ -401,9 +423,12 @@ class Policy(BaseModel):
 
         # That a rule does not match relies on what it reads, too.
         defaults: Args = {"expires_after": self.expires_after, "self_approval": self_approval}
+        if not self.may_call(agent, tool):  # no rule lifts this, nor does observe mode
+            unlisted = Why.not_its_tool(agent=agent.lower(), tool=tool)
+            return Verdict(rule=unlisted, effect="deny", key=digest("agent", agent), **defaults)
         enforced_facts = False
         for position, rule in enumerate(self.rules):
-            if not (rule.covers(tool) and fnmatchcase(agent.lower(), rule.agent or "*")):
+            if not (rule.covers(tool) and rule.applies_to(agent)):
                 continue
             when = condition(rule.when) if rule.when else None
             reads = (

@@ -38,6 +38,7 @@ _HEADROOM = Fraction(3, 2)  # a budget, over the busiest day
 class Candidate:
     tool: str
     above: int | None  # the number of the rule that it narrows, or None for the default
+    agent: str = ""  # whose calls it was learned from
     name: str = ""
     toml: str = ""
     free: list[str] = field(default_factory=list)  # the arguments that it does not look at
@@ -58,6 +59,7 @@ class Skipped:
     tool: str
     rule: str
     why: str
+    agent: str
 
 
 @dataclass
@@ -97,8 +99,9 @@ class _Evidence(NamedTuple):
 
 @dataclass
 class _Group:
-    """The decided calls of one tool that one rule asks about, and the conditions learned from them."""
+    """The decided calls of one agent's tool that one rule asks about, and what was learned from them."""
 
+    agent: str
     tool: str
     above: int | None
     calls: list[Past]
@@ -121,14 +124,14 @@ def suggest(policy: Policy, history: Iterable[Past], tolerance: float = TOLERANC
         if any(verdict.irreversible for verdict in past.request.review.verdicts)
     }
     groups = []
-    for (tool, above), asked in _by_asking_rule(policy, calls).items():
+    for (agent, tool, above), asked in _by_asking_rule(policy, calls).items():
         earlier = [past for past in asked if past not in later]
         why = _out_of_bounds(policy, tool, above, tool in lasting)
         if found := [] if why else [*learning.conditions(earlier, tolerance)]:
-            groups.append(_Group(tool, above, asked, found))
+            groups.append(_Group(agent, tool, above, asked, found))
         else:
             label = policy.label(above - 1) if above else DEFAULT_RULE
-            advice.skipped.append(Skipped(tool, label, why or _no_pattern(earlier, tolerance)))
+            advice.skipped.append(Skipped(tool, label, why or _no_pattern(earlier, tolerance), agent))
 
     # One test for all the conditions together, and one for each. Which are tested depends on no later call.
     tried = sum(len(group.conditions) for group in groups)
@@ -141,14 +144,17 @@ def suggest(policy: Policy, history: Iterable[Past], tolerance: float = TOLERANC
     return advice
 
 
-def _by_asking_rule(policy: Policy, calls: Sequence[Past]) -> dict[tuple[str, int | None], list[Past]]:
-    """The decided calls. A rule that is only observed counts as the rule that it would be."""
+def _by_asking_rule(policy: Policy, calls: Sequence[Past]) -> dict[tuple[str, str, int | None], list[Past]]:
+    """The decided calls, by agent too: what people approve of one agent says nothing about another.
+
+    A rule that is only observed counts as the rule that it would be.
+    """
     numbers = {rule.key: number for number, rule in reversed(list(enumerate(policy.rules, start=1)))}
-    groups: dict[tuple[str, int | None], list[Past]] = {}
+    groups: dict[tuple[str, str, int | None], list[Past]] = {}
     for past, verdict in rerun(policy, calls):
         above = numbers.get(verdict.key)
         if (policy.rules[above - 1].effect if above else verdict.would_have or verdict.effect) == "ask":
-            group = groups.setdefault((past.request.call.name.lower(), above), [])
+            group = groups.setdefault((past.request.agent, past.request.call.name.lower(), above), [])
             group += [past] if past.approved or past.refusal else []
     return groups
 
@@ -205,8 +211,8 @@ def _weigh(group: _Group, policy: Policy, advice: Advice, later: set[Past], bar:
     calls = group.calls
     for tested in group.conditions:
         found = _Evidence.of(past for past in learning.inside(tested, calls) if past in later)
-        one = Candidate(group.tool, group.above, tested_on=len(found.turns), withheld=bar.objection(found))
-        one.alone = found.shows(bar.tolerance, bar.chance)
+        one = Candidate(group.tool, group.above, group.agent, tested_on=len(found.turns))
+        one.withheld, one.alone = bar.objection(found), found.shows(bar.tolerance, bar.chance)
         limits = None if one.withheld else learning.final(tested, calls, bar.tolerance)
         within = learning.inside(tested if limits is None else limits, calls)
         if limits is not None and (learned := [p for p in within if p.approved and p not in later]):

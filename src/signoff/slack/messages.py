@@ -60,6 +60,7 @@ class Message:
     def whole(self) -> Args:
         request = self.request
         lines = [line(f"{self.subject} ({request['risk']} risk)", bold=True), line(self.standing)]
+        lines += [line(f"Agent: {request['agent']}")] if request["agent"] else []
         lines.append(line(f"Asked by {request['requester']}. Revision {request['revision']}."))
         if pending := request["status"] == "pending":
             missing = f"Approvals missing: {request['approvals_missing']}. " * bool(request["roles"])
@@ -130,6 +131,7 @@ def _parts(shown: RequestView, layout: Layout | None) -> tuple[list[tuple[str, s
     args, edits = (layout or Layout()).apart(shown["args"])
     (facts, reported), (says, said) = diffs.apart(shown["facts"]), diffs.apart(shown["caller_says"])
     beside = {
+        "For whom, the agent says (not verified)": shown["for"],
         "What the tool reports": facts,
         "In the caller's own words (not verified)": says,
         "What the tool's server claims (not verified)": shown["hints"],

@@ -39,6 +39,7 @@ class GrantView(BaseModel):
     request_id: str
     granter: str
     requester: str
+    agent: str = Field(description="It covers only this agent's calls")
     tool: str
     rule: str
     covers: str

@@ -17,6 +17,7 @@ from signoff.ledger.search import Search, has_decided
 class SearchParams(BaseModel):
     q: str = Field(default="", description="Text in the arguments, the summary or the prompt")
     decided_by: str = Field(default="", description="Someone who approved, edited, rejected or answered it")
+    agent: str = Field(default="", description="A graph's id, or an account that calls over MCP or HTTP")
     since: str = Field(default="", description="Made at or after this date or time; UTC unless it says")
     until: str = Field(default="", description="Made before this time, or up to the end of this date")
     would_have: Literal["", "any", "ask", "deny"] = Field(
@@ -24,7 +25,9 @@ class SearchParams(BaseModel):
     )
 
     def search(self, signoff: Signoff) -> Search:
-        search = Search.parse(self.q, _as_stored(signoff, self.decided_by), self.since, self.until)
+        search = Search.parse(
+            self.q, _as_stored(signoff, self.decided_by), self.since, self.until, self.agent
+        )
         people = signoff.people.everyone() if search.decided_by else None
         has_no_account = people is not None and not people.has(search.decided_by)
         if has_no_account and not has_decided(signoff.db, search.decided_by):  # it may have been removed

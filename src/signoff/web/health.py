@@ -1,16 +1,22 @@
 """Health, and Prometheus metrics. The figures come from the ledger, so every process reports the same."""
 
 import time
-from collections.abc import Iterator
-from typing import Literal, NotRequired
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal, NotRequired, get_args
 
 from fastapi import Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    SummaryMetricFamily,
+)
 from prometheus_client.registry import Collector
 from typing_extensions import TypedDict
 
-from signoff.core.request import OPEN
+from signoff.core.request import OPEN, Status
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
 from signoff.ledger import delays, insights, outbox, server_lock
@@ -20,6 +26,10 @@ from signoff.web.routing import Deployment, Me, new_router
 router = new_router(prefix="/api", tags=["Signoff"])
 
 BUCKETS = (1.0, 10.0, 60.0, 300.0, 1800.0, 3600.0, 4 * 3600.0, 86400.0, 7 * 86400.0)
+# Callers choose the names of their tools, and each name would be a series for good.
+MAX_AGENTS = 50  # with a label of their own, besides those that have a table in the policy
+MAX_TOOLS = 25  # of each agent
+OTHER = "(other)"
 _STALLED = 60  # seconds without a round of the waker
 _OF_A_RECEIVER = (
     ("backlog", "Events that it has not taken", "events"),
@@ -109,3 +119,38 @@ class _LedgerCollector(Collector):
         total, within = insights.decision_times(db, BUCKETS)
         buckets = list(zip([*map(str, BUCKETS), "+Inf"], within, strict=True))
         yield HistogramMetricFamily("signoff_decision_seconds", "Time to the last decision", buckets, total)
+        yield from _by_agent_and_tool(self._signoff)
+
+
+def _by_agent_and_tool(signoff: Signoff) -> Iterator[Metric]:
+    """Families of their own, so that the series with no labels stay as they are."""
+    labels = ["agent", "tool"]
+    waiting = GaugeMetricFamily(
+        "signoff_agent_open_calls", "Calls that have not ended, or are unknown", labels=[*labels, "status"]
+    )
+    ended = CounterMetricFamily("signoff_agent_outcomes", "Calls that have ended", labels=[*labels, "status"])
+    times = SummaryMetricFamily("signoff_agent_decision_seconds", "Time to the last decision", labels=labels)
+    groups = _labelled(insights.by_agent_and_tool(signoff.db), signoff.policy.agents)
+    for names, rows in groups.items():
+        # Each status has a series from the first call on, since a rate misses a counter's first step.
+        for status in get_args(Status):
+            family = waiting if status in (*OPEN, "unknown") else ended
+            family.add_metric([*names, status], sum(row.calls for row in rows if row.status == status))
+        times.add_metric(names, sum(row.decided for row in rows), sum(row.waited or 0 for row in rows))
+    yield from (waiting, ended, times)
+
+
+def _labelled(rows: Sequence[Any], in_the_policy: Collection[str]) -> dict[tuple[str, str], list[Any]]:
+    """The names that came first keep their labels, so no call moves to another counter as more arrive."""
+    agents, tools = set[str](), defaultdict[str, set[str]](set)
+    groups = defaultdict[tuple[str, str], list[Any]](list)
+
+    def label(name: str, taken: set[str], most: int) -> str:
+        if len(taken) < most:
+            taken.add(name)
+        return name if name in taken else OTHER
+
+    for row in rows:
+        agent = row.agent if row.agent.lower() in in_the_policy else label(row.agent, agents, MAX_AGENTS)
+        groups[agent, label(row.tool, tools[agent], MAX_TOOLS)].append(row)
+    return groups

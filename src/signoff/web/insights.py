@@ -44,20 +44,25 @@ def _check_reader(me: Person) -> None:
 
 
 @router.get("/api/insights", tags=["Signoff"])
-def get_insights(signoff: Deployment, me: Me, since: str = "", until: str = "") -> Report:
-    """On the calls made from the day `since` to the day `until`, in UTC. For admins and auditors."""
+def get_insights(signoff: Deployment, me: Me, since: str = "", until: str = "", agent: str = "") -> Report:
+    """On the calls made from the day `since` to the day `until`, in UTC, by all agents or by one.
+
+    For admins and auditors.
+    """
     _check_reader(me)
-    return insights.report(signoff.db, since, until)
+    return insights.report(signoff.db, since, until, agent)
 
 
 @router.get("/inbox/insights", include_in_schema=False)
-def page(request: Request, signoff: Deployment, me: Me, since: str = "", until: str = "") -> HTMLResponse:
+def page(
+    request: Request, signoff: Deployment, me: Me, since: str = "", until: str = "", agent: str = ""
+) -> HTMLResponse:
     _check_reader(me)
     today = signoff.clock().date()
     recent = {days: str(today - timedelta(days=days - 1)) for days in (7, 30)}
-    form = {"me": me, "since": since, "until": until, "recent": recent}
+    form = {"me": me, "since": since, "until": until, "agent": agent, "recent": recent}
     try:
-        report = insights.report(signoff.db, since, until)
+        report = insights.report(signoff.db, since, until, agent)
     except Invalid as error:
         wrong = {"problems": error.fields, "problem": wording.filter_problem(error)}
         return render(request, "insights.html", error.status, **form, **wrong)

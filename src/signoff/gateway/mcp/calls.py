@@ -14,10 +14,11 @@ from signoff import plans
 from signoff.core import proposals
 from signoff.core.limits import check_limits
 from signoff.core.opening import Submission
+from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Notes, Origin, Request, digest
 from signoff.core.tools import Submitter
 from signoff.deployment import Signoff
-from signoff.errors import Invalid, NotFound, TooMany
+from signoff.errors import Forbidden, Invalid, NotFound, TooMany
 from signoff.executor import Job, Steps
 from signoff.gateway.offers import Offers
 from signoff.langgraph.spec import ToolSpec
@@ -41,7 +42,7 @@ class Exchange:
 def open_or_join(
     signoff: Signoff, exchange: Exchange, job: Job, spec: ToolSpec | Offers, args: Args
 ) -> Steps[Request]:
-    """For a call of one tool, or a plan of any that are offered. Raises `Invalid` and `TooMany`.
+    """For a call of one tool, or a plan of any that are offered. Raises `Invalid`, `Forbidden`, `TooMany`.
 
     A call that may run unasked comes back started by the job. A plan's steps are left to the runner.
     """
@@ -55,6 +56,8 @@ def open_or_join(
     last, job.version = callers.latest_over_mcp(signoff.db, conversation, earlier, caller)
     if last and not _delivered(signoff, last):
         return join(signoff, exchange, last)
+    if not isinstance(spec, Offers):  # after the join, so that a call which has run still gives its result
+        check_listed(signoff, caller, name)
     turn = f"{int(last.origin.turn) + 1 if last else 1:012}"
     job.request_id = request_id = digest("mcp", conversation, turn)
     # Its client must get an answer, with the request's id, even if the subject stays busy.
@@ -80,6 +83,12 @@ def open_or_join(
     if request.status == "pending" and not isinstance(spec, Offers):
         signoff.tools.remember(request.id, spec)
     return join(signoff, exchange, request)
+
+
+def check_listed(signoff: Signoff, caller: str, name: str) -> None:
+    """Only to refuse early and plainly. The verdict in the transaction denies such a call too."""
+    if not signoff.policy.may_call(caller, name):
+        raise Forbidden(f"{Why.not_its_tool(agent=caller.lower(), tool=name[:100])}.")
 
 
 def _propose(

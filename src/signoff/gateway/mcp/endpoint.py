@@ -20,7 +20,7 @@ from signoff.core import proposals
 from signoff.core.limits import MAX_DEPTH
 from signoff.core.request import OPEN, Args, Request, digest
 from signoff.deployment import Signoff
-from signoff.errors import Invalid, SignoffError, Unauthenticated
+from signoff.errors import Forbidden, Invalid, SignoffError, Unauthenticated
 from signoff.gateway import content
 from signoff.gateway.mcp import calls, replies, tasks
 from signoff.gateway.mcp.calls import Exchange
@@ -109,9 +109,10 @@ class Endpoint:
         return offer.listing["inputSchema"] if offer else None
 
     async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
-        offers = await asyncio.to_thread(self._offers.all)
-        planner = [_PLAN_LISTING] if offers and proposals.NAME not in offers else []  # a tool keeps its name
-        listings = [*(_listing(context, offer) for offer in offers.values()), *planner, _RESULT_LISTING]
+        every, caller = await asyncio.to_thread(self._offers.all), _exchange_of(context).caller
+        offers = [offer for name, offer in every.items() if self._signoff.policy.may_call(caller, name)]
+        planner = [_PLAN_LISTING] if offers and proposals.NAME not in every else []  # a tool keeps its name
+        listings = [*(_listing(context, offer) for offer in offers), *planner, _RESULT_LISTING]
         return types.ListToolsResult(tools=[types.Tool.model_validate(one) for one in listings])
 
     async def _call_tool(self, context: Context, params: types.CallToolRequestParams) -> Args:
@@ -119,13 +120,16 @@ class Endpoint:
         offer, deadline = None, time.monotonic() + signoff.settings.gateway_wait
         if name != RESULT_TOOL:
             offer = self._offers.at_hand(name) or await asyncio.to_thread(self._offers.get, name)
-            if offer is None and name != proposals.NAME:
-                raise MCPError(types.INVALID_PARAMS, self._offers.why_not(name))
         try:
-            if name != RESULT_TOOL:
+            if name == RESULT_TOOL:
+                request = await asyncio.to_thread(self._collect, exchange, (args or {}).get("request_id"))
+            elif offer or name == proposals.NAME:
                 request = await self.exchanges.begin(exchange, offer or self._offers, args or {})
             else:
-                request = await asyncio.to_thread(self._collect, exchange, (args or {}).get("request_id"))
+                calls.check_listed(signoff, exchange.caller, name)  # the same, whether or not it exists
+                raise MCPError(types.INVALID_PARAMS, self._offers.why_not(name))
+        except Forbidden as error:  # as for an unknown tool. At an HTTP 403 a client would try to sign in
+            raise MCPError(types.INVALID_PARAMS, str(error)) from None
         except Invalid as error:
             return _complete(replies.refusal(f"{name} was not run. {error}"))
         except SignoffError as error:

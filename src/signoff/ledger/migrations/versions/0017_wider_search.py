@@ -31,6 +31,7 @@ def upgrade() -> None:
 def _words(request: Any) -> str:
     call, origin = request["call"], request["origin"]
     shown = [call["args"], call["description"], call.get("facts"), origin.get("prompt"), origin.get("words")]
+    shown += [call.get("said")]
     shown += [vote.get("message") for vote in request["review"]["votes"]]
     shown += [None if request["status"] == "done" else request.get("result")]
     text = unicodedata.normalize("NFD", "\n".join(dict.fromkeys(_lines(shown))))
