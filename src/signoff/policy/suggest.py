@@ -3,6 +3,14 @@
 A suggestion narrows one rule that asks: it has that rule's condition and terms, and stands right above it.
 So it can take only calls which that rule would have taken. It may cover refusals that look like slips, as
 long as they stay within the tolerance, and it lists each.
+
+The evidence is what people decided themselves. A rejection, an edit or an answer is a refusal. A call that
+ran under a grant or an `allow` rule, expired or was only observed shows nothing.
+
+The test is binomial, and its chance of passing by luck is shared among all that was tried. The rules are
+first tested together. If they pass, each needs only a few later decisions of its own. Otherwise each must
+pass alone. With no refusal, a single rule needs 59 later decisions. With 2% of slips the rules need several
+hundred, and an unlucky week can still give none.
 """
 
 import glob
