@@ -39,14 +39,20 @@ __all__ = [
 
 
 class OwnRequest(Forbidden):
+    """You made the request, and its rule does not let you decide your own."""
+
     code: Code = "own_request"
 
 
 class NeedsRole(Forbidden):
+    """You hold none of the roles that may decide the request."""
+
     code: Code = "needs_role"
 
 
 class NotPending(Conflict):
+    """The request no longer waits for a decision."""
+
     code: Code = "not_pending"
 
 
@@ -57,14 +63,18 @@ class StaleFacts(Conflict):
 
 
 class StaleRevision(Conflict):
+    """The request has changed since the revision that you read."""
+
     code: Code = "stale_revision"
 
 
 class AlreadyApproved(Conflict):
+    """You have already approved this revision."""
+
     code: Code = "already_approved"
 
 
 class OtherPerson(Conflict):
-    """A page shows one person, and its browser is now signed in as another."""
+    """The header `x-signoff-person` names someone else, as when a page's browser has signed in anew."""
 
     code: Code = "other_person"

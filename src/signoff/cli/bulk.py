@@ -16,7 +16,7 @@ _PREFIXES = {"about": "({})", "facts": "(fact) {}", "args": "{}"}
 
 def bulk(
     decision: Annotated[
-        Literal["approve", "reject"] | None, typer.Argument(help="Default: only show.")
+        Literal["approve", "reject"] | None, typer.Argument(help="With none, it only shows the groups.")
     ] = None,
     agent: OfAgent = "",
     tool: OfTool = "",
@@ -29,7 +29,10 @@ def bulk(
     reason: Annotated[str | None, typer.Option(help="Why you reject. Each model is told.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Group the requests that wait for you. With a decision, it shows them, asks, and decides those shown."""
+    """Group the requests that wait for you. With a decision, it shows them, asks, and decides those shown.
+
+    You confirm by typing their number. With --json it only shows them. It never decides a plan.
+    """
     if as_json and decision:
         raise Invalid("--json only shows. A script decides through POST /api/bulk.")
     given = {"tool": tool, "risk": risk, "requester": requester, "q": q, "since": since, "until": until}

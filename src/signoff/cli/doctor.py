@@ -36,7 +36,12 @@ class Finding:
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check each part of the set-up. The packaged agent's model gets one message."""
+    """Check each part of the set-up. The packaged agent's model gets one message.
+
+    It tries the database, tools, MCP servers, policy, accounts, model and mail server, and shows how far
+    behind each webhook receiver is. No mail is sent, notice URLs are only parsed, and Slack's state is read
+    from the ledger.
+    """
     findings = []
     for finding in _Checks(Project()).run():
         findings.append(finding)

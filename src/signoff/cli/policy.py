@@ -40,7 +40,13 @@ def check(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Validate a policy, and warn of rules that cannot work as written."""
+    """Validate a policy, and warn of rules that cannot work as written.
+
+    It warns of a rule that matches no tool, reads an argument that the tool lacks, expires before it
+    escalates, or allows a command, query, path, address or URL by a pattern. It finds a rule that is hidden
+    by an unconditional rule, the same condition or a wider numeric bound, but does not reason about other
+    CEL. It also checks the names that are notified against the settings.
+    """
     from signoff.notify.routes import check_routes
     from signoff.policy.rules import load_policy
 
@@ -67,13 +73,17 @@ def check(
 
 @app.command()
 def explain(
-    tool: str,
-    arguments: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    tool: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="The arguments that the rules read.")
+    ] = None,
     file: Annotated[Path | None, typer.Option("--policy", help="Default: the policy in use.")] = None,
     requester: Annotated[str, typer.Option(help="Who makes the call.")] = "local",
     agent: Annotated[str, typer.Option(help="The graph's id, or the account that calls.")] = "",
     role: Annotated[list[str] | None, typer.Option(help="A role of the requester. Repeatable.")] = None,
-    fact: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="Of the preview.")] = None,
+    fact: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A fact of the preview. Repeatable.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Say which rule a call would meet, and what that rule asks for. Nothing runs."""
@@ -212,7 +222,10 @@ def _terms(verdict: "Verdict") -> None:
 
 @app.command()
 def replay(file: Annotated[Path, typer.Argument(help="The draft policy.")], as_json: AsJson = False) -> None:
-    """Run a draft over the recorded calls: the reviews it saves or adds, and the rejections it loses."""
+    """Run a draft over the recorded calls: the reviews it saves or adds, and the rejections it loses.
+
+    It takes each call as the model first made it. Budgets start empty, and today's accounts give the roles.
+    """
     from signoff.identity.accounts import Accounts
     from signoff.policy import replay as replaying
     from signoff.policy.rules import load_policy

@@ -25,11 +25,15 @@ def report(
     since: Annotated[str, typer.Option(metavar="DATE", help="The first day, such as 2030-01-31. UTC.")] = "",
     until: Annotated[str, typer.Option(metavar="DATE", help="The last day, included.")] = "",
     agent: Annotated[str, typer.Option(help="Only this agent's calls.")] = "",
-    format: Annotated[Literal["text", "json", "csv"], typer.Option(help="CSV has a figure a row.")] = "text",
+    format: Annotated[Literal["text", "json", "csv"], typer.Option(help="How to print it.")] = "text",
     as_json: AsJson = False,
     remote: Annotated[bool, typer.Option("--remote", help="Ask SIGNOFF_URL, not the database.")] = False,
 ) -> None:
-    """Calls by tool and outcome, waits, the load on reviewers, and what budgets and grants saved."""
+    """Report calls by tool and outcome, waits, the load on reviewers, and what budgets and grants saved.
+
+    JSON is what `GET /api/insights` returns. CSV has one figure in each row, and is UTF-8 with a byte order
+    mark. A name in it that a spreadsheet would read as a formula or a number starts with an apostrophe.
+    """
     from signoff.ledger import insights
 
     if remote:

@@ -24,12 +24,12 @@ Until = Annotated[str, typer.Option(help="Made before this time, or up to the en
 OfTool = Annotated[str, typer.Option(help="Only this tool.")]
 OfAgent = Annotated[str, typer.Option(help="Only this agent's: a graph's id, or an account that calls.")]
 OfRisk = Annotated[Literal["low", "medium", "high"] | None, typer.Option(help="Only this risk.")]
-Requester = Annotated[str, typer.Option(help="Only this person's.")]
+Requester = Annotated[str, typer.Option(help="Only this person's requests.")]
 
 
 def list_requests(
     status: Annotated[str | None, typer.Option(help="One status, or several with commas.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every status.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Also the requests that have ended.")] = False,
     agent: OfAgent = "",
     tool: OfTool = "",
     risk: OfRisk = None,
@@ -42,7 +42,7 @@ def list_requests(
         Literal["any", "ask", "deny"] | None,
         typer.Option(help="Only those that an observed rule would have held."),
     ] = None,
-    thread: Annotated[str, typer.Option(help="Only this thread's.")] = "",
+    thread: Annotated[str, typer.Option(help="Only this thread's requests.")] = "",
     limit: Annotated[int, typer.Option(min=1, max=1000, help="Rows on a page.")] = 50,
     cursor: Annotated[str, typer.Option(help="Where the page before ended.")] = "",
     as_json: AsJson = False,
@@ -93,7 +93,10 @@ def show(id: Id, as_json: AsJson = False) -> None:
 def approve(
     id: Id,
     revision: Revision = None,
-    grant: Annotated[str | None, typer.Option(metavar="JSON", help='Later calls too: {"calls": 20}')] = None,
+    grant: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help='Also approve later calls like this one, as in {"calls": 20}.'),
+    ] = None,
     preview: Annotated[bool, typer.Option("--preview", help="Only say what --grant would cover.")] = False,
     skip: Annotated[
         list[str] | None,
@@ -104,7 +107,10 @@ def approve(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Approve a request or a plan. One that was edited, or open at a restore, needs --revision."""
+    """Approve a request or a plan. One that was edited, or open at a restore, needs --revision.
+
+    It returns once the decision is stored, and the call runs in the background.
+    """
     try:
         wish = None if grant is None else json.loads(grant)
     except ValueError as error:
@@ -154,7 +160,12 @@ def reject(
 
 def edit(
     id: Id,
-    changes: Annotated[list[str], typer.Argument(metavar="KEY=VALUE...", help="The arguments to change.")],
+    changes: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="KEY=VALUE...", help="The arguments to change. Write lists and objects as JSON."
+        ),
+    ],
     revision: Revision = None,
     as_json: AsJson = False,
 ) -> None:
@@ -166,20 +177,32 @@ def edit(
         _report(api.decide(request, decision, revision), as_json)
 
 
-def respond(id: Id, text: str, revision: Revision = None, as_json: AsJson = False) -> None:
+def respond(
+    id: Id,
+    text: Annotated[str, typer.Argument(help="Your answer.")],
+    revision: Revision = None,
+    as_json: AsJson = False,
+) -> None:
     """Answer a question, or give the model your words in place of a result."""
     with Api() as api:
         _report(api.decide(api.find(id), {"type": "respond", "message": text}, revision), as_json)
 
 
-def settle(id: Id, outcome: Literal["done", "not_done"], as_json: AsJson = False) -> None:
+def settle(
+    id: Id,
+    outcome: Annotated[Literal["done", "not_done"], typer.Argument(help="Whether the call had its effect.")],
+    as_json: AsJson = False,
+) -> None:
     """Record whether a call with an unknown outcome happened. Nothing runs."""
     with Api() as api:
         _report(api.settle(api.find(id), outcome), as_json)
 
 
 def cancel(id: Id, as_json: AsJson = False) -> None:
-    """Withdraw a request whose call has not started, or stop a plan or a delayed call."""
+    """Withdraw a request whose call has not started, or stop a plan or a delayed call.
+
+    It is for the requester and admins. Whoever may decide a plan or a delayed call may stop that too.
+    """
     with Api() as api:
         _report(api.with_steps(api.post(f"/api/approvals/{api.find(id)['id']}/cancel", {})), as_json)
 

@@ -15,17 +15,29 @@ from signoff.errors import Invalid, StaleRevision
 
 
 class _Wish(BaseModel):
-    """The `grant` of a decision."""
+    """The `grant` of an approval also covers later calls of that tool under that rule, by the same requester
+    and agent, and for the same end user. One past the rule's limits gets 422, and the approval is not
+    recorded.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     seconds: units.Duration | None = Field(default=None, alias="for")
+    """How long it lasts, such as `"1h"`. The default is the rule's `max_for`."""
     calls: StrictInt | None = Field(default=None, ge=1, le=10**9)
+    """How many calls it covers. The default is the rule's `max_calls`."""
     same: list[StrictStr] | None = None
+    """The arguments that must equal the approved ones, which leaves the others free. The default is every
+    argument that is not in `at_most` or `starts`."""
     at_most: dict[str, units.Amount] = {}
+    """Numbers that must lie between zero and a bound, as in `{"amount": 100}`."""
     starts: dict[str, StrictStr] = {}
+    """Shell commands that must pass `shell_only` with these first words, as in `{"command": "npm test"}`.
+    They must be words of the approved command."""
     thread: StrictBool = False
-    covers: StrictStr | None = None  # the sentence that the granter read
+    """Whether it covers only calls in the same conversation."""
+    covers: StrictStr | None = None
+    """The sentence that the grant's preview gave you. If that is no longer true, the decision gets 409."""
 
 
 class Grant(Value):

@@ -6,49 +6,71 @@ from datetime import datetime
 from decimal import Context, Decimal, localcontext
 from typing import Any
 
-from pydantic import BaseModel
-
 from signoff.core import reasons, review, views
+from signoff.core.descriptions import Documented
 from signoff.core.request import Args, Request, digest
 
 _EXACT = Context(prec=1000)  # enough for a sum of any floats
 ID = re.compile(r"(^|[_-])(id|Id|ID)$|[a-z](Id|ID)$")  # the name of a number that is no amount
 
 
-class Values(BaseModel):
+class Values(Documented):
     """What a card shows of a request, or a part of that."""
 
-    about: Args  # of: requester, for, summary, caller_says, prompt, warning, changes, edited_by, approved_by
+    about: Args
+    """Any of `requester`, `for`, `summary`, `caller_says`, `prompt`, `warning`, `changes`, `edited_by` and
+    `approved_by`."""
     args: Args
+    """Arguments."""
     facts: Args
+    """Facts."""
 
 
-class Member(BaseModel):
+class Member(Documented):
     id: str
+    """The request's id."""
     revision: int
+    """Its revision."""
     differs: Values
+    """Its values that the group does not share."""
 
 
-class Total(BaseModel):
+class Total(Documented):
     agent: str
+    """The agent whose calls are added up."""
     tool: str
+    """Their tool."""
     argument: str
+    """The argument that is added up."""
     currency: str | None
+    """Their `currency` argument. Different currencies are never added together."""
     sum: str
+    """The exact sum, as decimal text."""
     least: str
+    """The smallest value."""
     most: str
+    """The largest value."""
 
 
-class Group(BaseModel):
+class Group(Documented):
     key: str
+    """Pass this as `group` to get only this group."""
     agent: str
+    """The agent that made the calls."""
     tool: str
+    """The tool."""
     rules: list[str]
-    reasons: list[str]  # of those rules that give one
+    """The rules that apply."""
+    reasons: list[str]
+    """The `reason` of each of those rules that gives one."""
     approvals_needed: int
+    """How many approvals each request needs."""
     totals: list[Total]
+    """The totals of this group."""
     same: Values
+    """The values that all of its requests share."""
     members: list[Member]
+    """Its requests."""
 
 
 def group_key(request: Request) -> str:

@@ -3,9 +3,10 @@
 import time
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from signoff.core import proposals
+from signoff.core.descriptions import Documented
 from signoff.core.proposals import Draft, Proposal
 from signoff.core.reasons import of_pydantic
 from signoff.core.request import Args, Call, Notes, Person, Request, digest
@@ -18,15 +19,21 @@ _OF_A_CALL = ("schema", "description", "facts", "subject", "volatile", "idempote
 _MAX_SECONDS = 20  # of processor time. Each step's schema may take a second, and there may be a thousand
 
 
-class NewPlan(BaseModel):
+class NewPlan(Documented):
     model_config = ConfigDict(extra="forbid")
 
     key: calls.Label
+    """The same key gives the same plan, so the message is safe to send again."""
     title: str
+    """What reviewers are shown as its name."""
     # They are checked later, so that a refusal names each bad step by its number.
     steps: list[Any] = Field(examples=[[{"tool": "refund", "args": {"amount": 52}, "group": "c-1"}]])
+    """The calls, in order. Each has `tool` and `args`, and may have a `group`. It may also have `schema`,
+    `description`, `facts`, `subject`, `volatile` and `idempotent`, as in `POST /api/calls`."""
     conversation: calls.Label | None = None
+    """Your name for the conversation that it belongs to."""
     user: calls.User | None = Field(default=None, alias="for")
+    """The end user that the agent acts for, as in `POST /api/calls`."""
 
 
 def id_of(me: Person, new: NewPlan) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
+from pydantic import with_config
 from sqlalchemy import Connection, Row, insert, select, update
 from typing_extensions import TypedDict
 
 from signoff.core import reasons
 from signoff.core.change import Event
+from signoff.core.descriptions import DOCUMENTED
 from signoff.core.reasons import Reason
 from signoff.core.request import Args, system_clock
 from signoff.ledger import chain
@@ -42,16 +44,64 @@ def without_contents(event: Event) -> Event:
     return event._replace(data={k: v for k, v in event.data.items() if k in _KEPT.get(event.name, ())})
 
 
+@with_config(DOCUMENTED)
 class AuditEvent(TypedDict):
-    """An event as it stands on the trail."""
+    """An event is written in the transaction that makes the change. It holds arguments and results in the
+    clear, but no secret. Where `why`, `result`, `held` or `rule` in its `data` is one of Signoff's own
+    reasons, `codes` has that reason's code and parameters under the same key, as in `"codes": {"result":
+    {"code": "withdrawn", "params": {"who": "ann"}}}`. Events from 0.2 and before have only the text.
+
+    - `opened`: A call was made. It has the arguments and facts as shown, and the rule with its terms.
+    - `decided`: Someone decided. It has the type, the reason, the revision, the way in, and the arguments
+      after.
+    - `refused`: Someone's decision or other command on a request was refused, and why.
+    - `changed`: Something no longer held when the request was checked again.
+    - `followed`: A call took on new facts, because only its own plan or batch had moved them.
+    - `running`: The call started. It has the arguments as run, and the approvers.
+    - `pending`, `approved`, `done`, `failed`, `unknown`, `rejected`, `answered`, `expired`, `cancelled`,
+      `denied`: The request reached that status. It has the result, if there is one.
+    - `escalated`: More roles may now decide.
+    - `released`: A claim was given back, for another attempt.
+    - `settled`: A person recorded what came of an `unknown` call.
+    - `withdrawn`: Someone took the request back, or stopped the plan.
+    - `retracted`: Someone took their approval back.
+    - `delay_ended`: The call's delay, or its wait for an older call, is over.
+    - `undo_asked`: Someone asked for the request's undo. It has the id of the new request.
+    - `preview_failed`: A call got no request because its preview raised. It has the tool and the kind of
+      error.
+    - `reported`: A worker gave an outcome after its request had been settled or claimed again.
+    - `granted`: An approval carried a grant. It says what that covers.
+    - `grant_ended`: A grant ended, and why.
+    - `erased`: The request's contents were removed, and by which option.
+    - `frozen`: Tools were frozen. It has the pattern and the reason.
+    - `unfrozen`: Freezes ended. It has their patterns.
+    - `policy`: A version of the policy came into force. It has the text.
+    - `restored`: The ledger was restored from a backup. It says how many requests were open.
+    - `sealed`: The upgrade from 0.1 wrote one hash over what an erasure would leave of each earlier event.
+    - `account_added`: An account was made. It has the name and the roles.
+    - `account_removed`: An account was removed.
+    - `account_carried_over`: A restore kept an account as it is today, and not as the backup had it.
+    - `token_rotated`: An account got a new token.
+    - `roles_changed`: An account's roles were replaced. It has the old and the new ones.
+    - `delegated`: One account lent its roles to another. It has both names, the roles and the end.
+    - `delegation_ended`: That loan of roles was ended.
+    - `slack_linked`, `slack_unlinked`: A Slack user was linked to an account, or unlinked from it.
+    """
 
     seq: int
+    """Its number on the trail, counted from 1."""
     at: str
+    """When it happened, in UTC."""
     request_id: str | None
+    """Its request. It is null for an event of no request, such as `policy` or `frozen`."""
     event: str
+    """Its name."""
     actor: str
+    """Who caused it: a person's name, `system`, or `operator` for a command that works on the database."""
     data: Args
+    """What it holds, which depends on its name."""
     hash: str
+    """A SHA-256 hash that covers this event and the hash before it."""
 
 
 def head(connection: Connection) -> tuple[int, str]:

@@ -12,8 +12,10 @@ from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import Any, get_args
 
+from pydantic import with_config
 from sqlalchemy import func, select
 
+from signoff.core.descriptions import DOCUMENTED
 from signoff.core.reasons import Why
 from signoff.core.request import DECISIONS, Request, Status
 from signoff.errors import Invalid
@@ -30,76 +32,121 @@ _EPOCH = date(1970, 1, 1)
 Counts = dict[str, int]
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class Waits:
-    """Seconds from a request's opening to the decision that ended its wait."""
-
     decided: int
+    """How many waits a decision ended."""
     median: float | None
+    """Their median, in seconds."""
     p90: float | None
+    """Their 90th percentile, in seconds."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class ToolRow:
     tool: str
+    """The tool's name."""
     calls: int
+    """How many calls were made."""
     outcomes: Counts
-    failed: int  # these two are among the calls that were let run
+    """Each call counted once, as `allowed`, `granted`, `approved`, `edited`, `rejected`, `answered`,
+    `expired`, `cancelled`, `denied` or `pending`."""
+    failed: int
+    """How many of those that were let run have failed."""
     unknown: int
+    """How many of them have an unknown outcome."""
     waits: Waits
-    saved_by_budgets: int  # ran unasked under a rule with a budget
+    """The time from a request's opening to the decision that ended its wait."""
+    saved_by_budgets: int
+    """How many ran unasked under a rule with a budget."""
     saved_by_grants: int
-    past_budget: int  # asked about because a budget had run out
+    """How many ran unasked under a grant."""
+    past_budget: int
+    """How many were asked about because a budget had run out."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class AgentRow:
-    agent: str  # empty for graphs that no server runs
+    agent: str
+    """The agent. It is empty for graphs that no server runs."""
     total: ToolRow
+    """Its figures over all tools."""
     tools: list[ToolRow]
+    """The same for each of its tools."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class DayRow:
     day: date
+    """The day, in UTC."""
     outcomes: Counts
+    """That day's calls, by outcome."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class WaitRow:
-    under: int | None  # seconds; each row starts where the one before ends
+    under: int | None
+    """The upper bound in seconds, or null for the last row. Each row starts where the one before ends."""
     decided: int
+    """How many decisions took that long."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class ReviewerRow:
     reviewer: str
+    """The person's name."""
     decisions: int
+    """Their own decisions, answers to questions included. A call under their grant is not one."""
     types: Counts
+    """The same, by type."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class RuleRow:
     tool: str
+    """The tool that it asked about."""
     rule: str
+    """The rule."""
     approved: int
-    refused: int  # edited, rejected or answered
+    """How many calls were approved as they were."""
+    refused: int
+    """How many were edited, rejected or answered."""
     expired: int
+    """How many expired."""
     always_approved: bool
+    """Whether it has at least 20 approvals and no refusal."""
     agent: str = ""
+    """The agent whose calls these were."""
 
 
+@with_config(DOCUMENTED)
 @dataclass(frozen=True)
 class Report:
     since: date | None
+    """The first day that was asked for."""
     until: date | None
+    """The last day that was asked for."""
     total: ToolRow
-    tools: list[ToolRow]  # by name, over all agents
+    """The figures over all tools."""
+    tools: list[ToolRow]
+    """The same for each tool, over all agents."""
     days: list[DayRow]
+    """The calls of each day."""
     waits: list[WaitRow]
+    """Decisions, by how long they took."""
     reviewers: list[ReviewerRow]
+    """The load on each reviewer."""
     rules: list[RuleRow]
+    """What came of each rule that asked."""
     agents: list[AgentRow] = field(default_factory=list)
+    """The figures of each agent."""
 
 
 def report(db: Database, since: str = "", until: str = "", agent: str = "") -> Report:

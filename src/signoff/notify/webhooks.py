@@ -11,6 +11,7 @@ from functools import cache
 import httpx
 from sqlalchemy import Connection
 from standardwebhooks import Webhook
+from typing_extensions import TypedDict
 
 from signoff.core.request import Args, digest, system_clock
 from signoff.errors import SetupError
@@ -59,6 +60,33 @@ _TOLD = {
 class _Event(AuditEvent):
     plan_id: str | None
     agent: str | None
+
+
+class Payload(TypedDict):
+    """The body that is posted for each audit event, signed as Standard Webhooks says."""
+
+    id: str
+    """The same for each repeat of one event, so a receiver can drop those."""
+    type: str
+    """`signoff.` and the event's name."""
+    timestamp: str
+    """When the event happened."""
+    seq: int
+    """Its number on the trail."""
+    event: str
+    """Its name."""
+    actor: str
+    """Who caused it."""
+    request_id: str | None
+    """Its request, if it has one."""
+    plan_id: str | None
+    """Equal to `request_id` for an event of a plan, the plan's id for one of a step, and otherwise null."""
+    agent: str | None
+    """The request's agent: a graph's id, or the account that calls over MCP or HTTP."""
+    url: str | None
+    """The request's page in the inbox."""
+    data: Args
+    """A few of the event's fields. Arguments, results, reasons and messages are never among them."""
 
 
 class Receiver(Destination):
@@ -143,7 +171,7 @@ def receivers(settings: Settings) -> list[Receiver]:
     return found
 
 
-def _payload(event: _Event, public_url: str) -> Args:
+def _payload(event: _Event, public_url: str) -> Payload:
     """Without the event's hash, against which a receiver could try guesses of the arguments."""
     name, request_id, data = event["event"], event["request_id"], event["data"]
     return {

@@ -17,28 +17,49 @@ _CALL = {"name", "tool", "args", "facts", "requester", "requester_roles", "agent
 
 
 class Case(BaseModel):
-    """The keys before `effect` are the call. Each other one that is given must match the verdict."""
+    """The file that `signoff policy test` reads has a table `[[case]]` for each call. The keys before
+    `effect` describe the call. Each other key that is given must match the verdict.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    name: str | None = None  # for the report
+    name: str | None = None
+    """What the report calls this case."""
     tool: Annotated[str, Field(min_length=1)]
+    """The tool. It must be one of the project's, or one that the policy names in a `[tool.NAME]` or
+    `[agent.NAME]` table."""
     args: Args = {}
+    """The call's arguments."""
     facts: Args = {}
+    """What its preview would return."""
     requester: str = "local"
+    """Who makes the call."""
     requester_roles: tuple[Name, ...] = ()
+    """Their roles."""
     agent: str = ""
+    """The graph's id, or the account that calls."""
     now: AwareDatetime | None = None
-    spent: dict[Name, Amount] = {}  # from this call's pot, by the name of a shared budget
+    """When the call is made, with an offset, as in `2030-01-31T09:00:00Z`. The default is the present."""
+    spent: dict[Name, Amount] = {}
+    """What has been spent from this call's pot, by the name of a shared budget. Their caps apply."""
     effect: Annotated[Effect, Tidy]
-    rule: str | None = None  # its name
+    """What must happen to the call."""
+    rule: str | None = None
+    """The name of the rule that must match."""
     would_have: Annotated[WouldHave | None, Tidy] = None
+    """What an observed rule must record."""
     approvals: int | dict[str, int] | None = None
+    """The number of approvals, or the table of seats, that must be asked for."""
     roles: tuple[Name, ...] | None = None
+    """The roles that may decide, in any order."""
     risk: Annotated[Risk | None, Tidy] = None
+    """The risk that it must have."""
     confirm: StrictBool | None = None
+    """Whether it must have a confirm step."""
     irreversible: StrictBool | None = None
+    """Whether it must be marked as irreversible."""
     self_approval: StrictBool | None = None
+    """Whether its requester may decide it."""
 
     @field_validator("approvals", mode="before")
     @classmethod

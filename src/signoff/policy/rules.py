@@ -84,34 +84,69 @@ Targets = Annotated[tuple[Annotated[Name, AfterValidator(_no_address)], ...], Fi
 
 
 class Rule(BaseModel):
+    """Each rule is a table `[[rule]]`, and the first one that matches a call wins. A question from
+    `ask_human` always goes to its requester, so only `deny`, `expires_after`, `notify` and `slack_arguments`
+    apply to it.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     name: Annotated[Words, Field(max_length=80)] | None = None
+    """What people, the model and the trail are told in place of the rule's number and condition. No two rules
+    may have the same name."""
     reason: Words | None = None
+    """Why the rule exists, which they are told too."""
     mode: Annotated[Mode | None, Tidy] = None
+    """Overrides the top-level `mode` for this rule."""
     tool: Name
+    """A tool's name, or a pattern with `*`. Letter case does not count."""
     agent: Name | None = None
+    """A name or a pattern for the graph's id, or for the account that calls over MCP or HTTP. By default the
+    rule covers every agent. A graph that runs with no server has no id."""
     when: str | None = Field(default=None, max_length=2000)
+    """A condition in CEL. By default the rule matches every call of the tool. A condition that fails on a
+    call denies that call, and names the cause."""
     effect: Annotated[Effect, Tidy] = "ask"
+    """Whether the call runs unasked, waits for a person, or never runs."""
     risk: Annotated[Risk, Tidy] = "medium"
+    """What reviewers are shown. A high-risk request is never decided in bulk."""
     irreversible: StrictBool = False
+    """Warns the reviewer that the call cannot be undone."""
     decisions: tuple[Annotated[DecisionType, Tidy], ...] = Field(default=DECISIONS, min_length=1)
+    """The decisions that a reviewer may make."""
     confirm: StrictBool = False
+    """Once approved, the final call is shown as a new revision, which needs its approvals again."""
     approvals: StrictInt = Field(default=1, ge=1)
+    """How many different people must approve one revision. One rejection ends the request. A table of seats,
+    such as `{ finance = 1, dba = 1 }`, asks for people from each role, and takes the place of `roles`.
+    Someone who holds both roles fills one seat."""
     roles: tuple[Name, ...] = Field(default=("reviewer",), min_length=1)
+    """Who may decide. Holding any one of them is enough."""
     self_approval: StrictBool | None = None
+    """Whether the requester may decide their own call. The default is true under `local` auth, and otherwise
+    false."""
     expires_after: Duration | None = None
+    """Overrides the top-level `expires_after` for this rule."""
     escalate_after: Duration | None = None
+    """How long a request waits before the roles in `escalate_to` may decide it too."""
     escalate_to: tuple[Name, ...] = ()
+    """Those roles. They get a notice then, and may fill any seat."""
     seats: dict[Name, int] = {}  # from `approvals`, if that is a table
     budget: Annotated[
         tuple[BudgetOrName, ...], BeforeValidator(lambda b: b if isinstance(b, list) else [b])
     ] = ()
+    """A budget, the name of a shared one, or a list of those. Every one of them must hold."""
     grant: GrantRule | None = None
+    """Lets a reviewer approve later calls like this one, within these limits."""
     notify: Targets = ()
+    """More names, from `SIGNOFF_NOTIFY_TARGETS` or `SIGNOFF_SLACK_CHANNELS`, that are told of its
+    requests."""
     slack_arguments: StrictBool = False
+    """Shows the call's arguments in Slack, so that it can be decided there."""
     plan: StrictBool = True
+    """Whether the call may be a step of a plan."""
     delay: Duration | None = None
+    """A time between the approval and the start, in which people can stop the call."""
 
     @model_validator(mode="before")
     @classmethod
@@ -182,32 +217,47 @@ class Rule(BaseModel):
 
 
 class Agent(BaseModel):
-    """What holds for one agent: an account that calls over HTTP or MCP, or a graph by its id."""
+    """A table `[agent.NAME]` holds for one agent: an account that calls over HTTP or MCP, or a graph by its
+    id. NAME is its whole name, in any letter case.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    tools: tuple[Name, ...] | None = Field(
-        default=None,
-        description="All that it may list or call, with `*` as in a rule. Any tool, if left out.",
-    )
-    facts: StrictBool = Field(
-        default=False, description="Whether conditions read the facts that it sends over HTTP."
-    )
+    tools: tuple[Name, ...] | None = None
+    """The only tools that it may list or call, with `*` as in a rule. By default it may call any."""
+    facts: StrictBool = False
+    """Whether conditions read the facts that it sends over HTTP. Otherwise they are only shown, as its own
+    words."""
 
 
 class Policy(BaseModel):
+    """An unknown key, an unknown name or function in a condition, a bad literal pattern, or a mismatch of
+    types that shows without a call stops start-up, with the file, the rule and the cause.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     mode: Annotated[Mode, Tidy] = "enforce"
+    """`observe` lets every call run, and records what the rules would have done."""
     default: Annotated[Effect, Tidy] = "ask"
+    """What happens to a call that no rule matches."""
     expires_after: Duration = 7 * 86400
+    """How long a request waits for a decision. One that expires never runs."""
     require_id: StrictBool = False
+    """Refuses a resume that does not name the id of the interrupt that it answers."""
     in_order: StrictBool = False
+    """Starts the calls of one model reply in the order written, each once the one before it is `done`."""
     rules: tuple[Rule, ...] = Field(default=(), alias="rule")
-    notify: dict[Name, Targets] = {}  # by role
+    """The rules, in order."""
+    notify: dict[Name, Targets] = {}
+    """For each role, the names from `SIGNOFF_NOTIFY_TARGETS` or `SIGNOFF_SLACK_CHANNELS` that are told of its
+    requests, as in `finance = ["money"]`."""
     tools: dict[Name, Layout] = Field(default={}, alias="tool")
-    budgets: dict[Name, Budget] = Field(default={}, alias="budget")  # that rules share, by name
+    """How to show a tool whose code you do not own, by its name."""
+    budgets: dict[Name, Budget] = Field(default={}, alias="budget")
+    """The budgets that rules share, by name."""
     agents: dict[Name, Agent] = Field(default={}, alias="agent")
+    """What holds for one agent, by its name."""
     _text: str = PrivateAttr(default="")
 
     @field_validator("tools", mode="before")

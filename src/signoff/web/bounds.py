@@ -8,8 +8,9 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Request
 from fastapi.responses import HTMLResponse
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation, StrictBool
+from pydantic import ConfigDict, Field, SkipValidation, StrictBool
 
+from signoff.core.descriptions import Documented
 from signoff.core.grants import Grant
 from signoff.core.limits import check_showable
 from signoff.core.request import Args, Charge, Effect, Person, digest
@@ -34,78 +35,117 @@ PAGE = 50  # requests that ran under one grant or budget
 Id = Annotated[str, Query(pattern=r"^[0-9a-f]{0,32}$")]
 
 
-class GrantView(BaseModel):
+class GrantView(Documented):
     id: str
+    """The grant's id."""
     request_id: str
+    """The request with whose approval it was given."""
     granter: str
+    """Who gave it."""
     requester: str
-    agent: str = Field(description="It covers only this agent's calls")
+    """Whose calls it covers."""
+    agent: str
+    """The agent whose calls it covers."""
     tool: str
+    """The tool that it covers."""
     rule: str
+    """The rule under which it covers calls."""
     covers: str
+    """What it covers, in one sentence."""
     same: Args
+    """The arguments that must keep these values."""
     at_most: dict[str, Decimal]
+    """The bound on each number."""
     starts: dict[str, str]
+    """The first words that each shell command must have."""
     thread_id: str | None
+    """The one conversation that it covers, if it is limited to one."""
     until: datetime | None
+    """When it runs out, if it has a time limit."""
     calls: int | None
+    """How many calls it may cover, if that is limited."""
     used: int
+    """How many it has covered."""
     ended: str | None
+    """Why it has ended, or null while it is in force."""
 
 
-class GrantList(BaseModel):
+class GrantList(Documented):
     items: list[GrantView]
+    """The grants."""
 
 
-class Pot(BaseModel):
+class Pot(Documented):
     id: str = Field(exclude=True)  # for the pages' links
     by: Any
+    """The value of the budget's `by` that this pot is for."""
     spent: Decimal
+    """What has been spent in the last span."""
     left: Decimal
-    room_at: datetime | None = Field(description="When the oldest of what is spent stops counting")
+    """What may still be spent."""
+    room_at: datetime | None
+    """When the oldest of what is spent stops counting."""
 
 
-class BudgetView(BaseModel):
+class BudgetView(Documented):
     rule: str
+    """The rule or rules that have it."""
     budget: SkipValidation[str]  # validation would make plain text of a `Reason`
+    """The budget, in words."""
     over: Effect
+    """What happens to a call past it."""
     pots: list[Pot]
+    """The 100 pots that were last spent from."""
 
 
-class BudgetList(BaseModel):
+class BudgetList(Documented):
     items: list[BudgetView]
+    """The budgets."""
 
 
-class NewFreeze(BaseModel):
+class NewFreeze(Documented):
     model_config = ConfigDict(extra="forbid")
 
     tool: Annotated[str, Field(pattern=r"^[^\s,]+$", max_length=200), Tidy] = "*"
+    """A tool's name, or a pattern with `*`."""
     reason: str = Field(default="", max_length=1000)
+    """Why. Reviewers see it."""
 
 
 class FreezeView(Freeze):
-    matches: list[str] | None  # the tools that this server knows; None for whoever oversees nothing
+    matches: list[str] | None
+    """The tools that it matches, among the deployment's own and those that someone has been asked about. It
+    is null unless you are an admin or an auditor, or decide requests."""
 
 
-class FreezeList(BaseModel):
+class FreezeList(Documented):
     items: list[FreezeView]
+    """The freezes in force."""
 
 
-class Reload(BaseModel):
+class Reload(Documented):
     drop_all_rules: StrictBool = False
+    """Accept a file with no rules in place of one that has some."""
 
 
 class Unfrozen(FreezeList):
-    released: list[str] = Field(description="The ids of the approved calls that no freeze holds any more")
+    released: list[str]
+    """The ids of the approved calls that no freeze holds any more."""
 
 
-class PolicyView(BaseModel):
+class PolicyView(Documented):
     version: int | None
+    """Its number on the audit trail."""
     author: str | None
+    """Who put it in force."""
     since: str | None
+    """When that was."""
     default: Effect
+    """What happens to a call that no rule matches."""
     rules: list[str]
+    """Each rule's name, or else its number and condition."""
     text: str
+    """The whole file."""
 
 
 def _decides(signoff: Signoff, me: Person) -> bool:
@@ -167,14 +207,18 @@ def _grant(grant: Grant) -> GrantView:
 
 
 @router.get("/grants")
-def list_grants(signoff: Deployment, me: Me, ended: bool = False) -> GrantList:
-    """Those in force that you gave, hold or could have given, newest first. `ended` adds the latest past."""
+def list_grants(
+    signoff: Deployment,
+    me: Me,
+    ended: Annotated[bool, Query(description="Also the latest that have ended.")] = False,
+) -> GrantList:
+    """List the grants in force that you gave, hold or could have given, newest first."""
     return GrantList(items=[_grant(grant) for grant in _grants_of(signoff, me, ended=ended)])
 
 
 @router.delete("/grants/{id}")
 def revoke_grant(id: str, signoff: Deployment, me: Me) -> GrantView:
-    """From the reply on, it covers no call."""
+    """End a grant. It is for its granter, its requester, the rule's roles and admins."""
     check_showable(id)
     with signoff.db.write() as connection:
         return _grant(signoff.grants.revoke(connection, id, me, signoff.clock()))
@@ -182,7 +226,7 @@ def revoke_grant(id: str, signoff: Deployment, me: Me) -> GrantView:
 
 @router.get("/budgets")
 def list_budgets(signoff: Deployment, me: Me) -> BudgetList:
-    """Each budget, with the pots that were last spent from."""
+    """Show what is left of each budget. It is for admins, auditors and whoever decides requests."""
     _check_oversees(signoff, me)
     salt = callers.salted(signoff.db, "pots")
 
@@ -205,6 +249,7 @@ def list_budgets(signoff: Deployment, me: Me) -> BudgetList:
 
 @router.get("/freeze")
 def list_freezes(signoff: Deployment, me: Me) -> FreezeList:
+    """List the freezes in force."""
     with signoff.db.read() as connection:
         found = freezes.in_force(connection)
     return FreezeList(items=_with_matches(signoff, me, found))
@@ -217,7 +262,10 @@ def _with_matches(signoff: Signoff, me: Person, found: list[Freeze]) -> list[Fre
 
 @router.post("/freeze")
 def freeze(signoff: Deployment, me: Me, given: Annotated[NewFreeze | None, Body()] = None) -> FreezeList:
-    """From the reply on, no matching call starts. Returns every freeze in force."""
+    """Let no matching call start, from the reply on. It is for admins and whoever decides requests.
+
+    A freeze that matches no tool is kept, since an HTTP caller may yet bring such a tool.
+    """
     _check_decides(signoff, me)
     given = given or NewFreeze()
     check_showable([given.tool, given.reason])
@@ -232,9 +280,14 @@ def freeze(signoff: Deployment, me: Me, given: Annotated[NewFreeze | None, Body(
 def unfreeze(
     signoff: Deployment,
     me: Me,
-    tool: Annotated[str | None, Query(description="Default: every freeze")] = None,
+    tool: Annotated[
+        str | None, Query(description="The freeze with exactly this pattern. By default, all.")
+    ] = None,
 ) -> Unfrozen:
-    """Approved calls that waited go on by themselves. Returns them, and the freezes that are left."""
+    """End a freeze, so that the approved calls which waited go on. It is for admins.
+
+    It gives 404 if no freeze has that pattern.
+    """
     _check_admin(me)
     tool = tool and tool.strip().lower()
     with signoff.db.write() as connection:
@@ -255,7 +308,7 @@ def _frozen(signoff: Signoff, me: Person) -> list[Args]:
 
 @router.get("/policy")
 def get_policy(signoff: Deployment, me: Me) -> PolicyView:
-    """The policy in force in this process."""
+    """Show the policy in force in this process. It is for admins, auditors and whoever decides requests."""
     _check_oversees(signoff, me)
     policy, version = signoff.policy, signoff.policy_version
     return PolicyView(
@@ -270,7 +323,12 @@ def get_policy(signoff: Deployment, me: Me) -> PolicyView:
 
 @router.post("/policy/reload")
 def reload_policy(signoff: Deployment, me: Me, given: Annotated[Reload | None, Body()] = None) -> PolicyView:
-    """Read the policy file again. A bad one changes nothing, and one with no rules needs `drop_all_rules`."""
+    """Read the policy file again. It is for admins.
+
+    By the reply, every server on the ledger judges by it, and waiting requests have followed. A bad file gets
+    422 and changes nothing. A file with no rules, in place of one that has some, gets 409 unless it has
+    `default = "deny"` or you send `drop_all_rules`.
+    """
     _check_admin(me)
     try:
         policy = load_policy(signoff.settings.policy)

@@ -59,7 +59,7 @@ class Batch(Documented):
     totals: list[grouping.Total]
     """The exact total of each number among their arguments."""
     groups: list[grouping.Group]
-    """The requests, grouped by tool, rule and `currency` argument, with the largest group first."""
+    """The requests, grouped by agent, tool, rule and `currency` argument, with the largest group first."""
     shown: Shown
     """Send this back with the decision."""
 

@@ -15,13 +15,29 @@ from signoff.ledger.search import Search, has_decided
 
 
 class SearchParams(BaseModel):
-    q: str = Field(default="", description="Text in the arguments, the summary or the prompt")
-    decided_by: str = Field(default="", description="Someone who approved, edited, rejected or answered it")
-    agent: str = Field(default="", description="A graph's id, or an account that calls over MCP or HTTP")
-    since: str = Field(default="", description="Made at or after this date or time; UTC unless it says")
-    until: str = Field(default="", description="Made before this time, or up to the end of this date")
+    q: str = Field(
+        default="",
+        description="Words that must all appear, in any order: in an argument's value, the summary, a "
+        "fact, a caller's description, the user's message, or the reason for an ending. The first 8 or more "
+        "characters of an id also count. Letter case, accents and full-width forms do not matter, and one "
+        "Chinese character is enough. After an edit, the new arguments count.",
+    )
+    decided_by: str = Field(
+        default="",
+        description="Only those that this person decided, also by a grant. An unknown name gets 422.",
+    )
+    agent: str = Field(
+        default="", description="Only those of this graph, or of this account over MCP or HTTP."
+    )
+    since: str = Field(
+        default="",
+        description="Only those made from this date or time on. It is in UTC unless it has an offset.",
+    )
+    until: str = Field(
+        default="", description="Only those made before this time, or up to the end of this date."
+    )
     would_have: Literal["", "any", "ask", "deny"] = Field(
-        default="", description="What a rule that is only observed would have done"
+        default="", description="Only those that an observed rule would have held in this way."
     )
 
     def search(self, signoff: Signoff) -> Search:
@@ -38,9 +54,9 @@ class SearchParams(BaseModel):
 class Filter(SearchParams):
     """Narrows a view of the queue."""
 
-    tool: str = ""
-    risk: Risk | Literal[""] = ""
-    requester: str = ""
+    tool: str = Field(default="", description="Only calls of this tool.")
+    risk: Risk | Literal[""] = Field(default="", description="Only those of this risk.")
+    requester: str = Field(default="", description="Only those that this account made.")
 
     @property
     def narrows(self) -> bool:

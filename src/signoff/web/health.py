@@ -1,4 +1,4 @@
-"""Health, and Prometheus metrics. The figures come from the ledger, so every process reports the same."""
+"""Health, and Prometheus metrics."""
 
 import time
 from collections import defaultdict
@@ -14,8 +14,10 @@ from prometheus_client.core import (
     SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
+from pydantic import with_config
 from typing_extensions import TypedDict
 
+from signoff.core.descriptions import DOCUMENTED
 from signoff.core.request import OPEN, Status
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
@@ -32,21 +34,29 @@ MAX_TOOLS = 25  # of each agent
 OTHER = "(other)"
 _STALLED = 60  # seconds without a round of the waker
 _OF_A_RECEIVER = (
-    ("backlog", "Events that it has not taken", "events"),
-    ("lag_seconds", "Age of the oldest of those", "lag"),
-    ("failures", "Deliveries that have failed in a row", "failures"),
+    ("backlog", "Events that a webhook receiver has not taken", "events"),
+    ("lag_seconds", "Age of the oldest event that it has not taken", "lag"),
+    ("failures", "Deliveries to it that have failed in a row", "failures"),
 )
 
 
+@with_config(DOCUMENTED)
 class Health(TypedDict):
     status: Literal["ok"]
+    """Always `ok`, since any trouble gives 503."""
     long_running: NotRequired[int]
+    """How many calls have run for five times `SIGNOFF_LEASE`. It is left out if there are none."""
     delayed: NotRequired[int]
+    """How many approved calls are late to start. It is left out if there are none."""
 
 
 @router.get("/health")
 def health(signoff: Deployment) -> Health:
-    """200 while this process can store a decision and carry it out, and otherwise 503. Needs no token."""
+    """Say whether this process can store a decision and carry it out. It needs no token.
+
+    It gives 503 while the ledger cannot be written, paused runs are not being woken, or the server is
+    stopping. It checks neither Redis nor the model.
+    """
     if signoff.executor.stopping:
         raise Unavailable("The server is stopping.")
     if signoff.server and time.monotonic() - signoff.server.heartbeat > _STALLED:
@@ -62,14 +72,19 @@ def health(signoff: Deployment) -> Health:
 
 @router.get("/metrics", response_class=Response)
 def metrics(signoff: Deployment, me: Me) -> Response:
+    """Return the metrics in Prometheus's format. It needs the role `metrics`, `admin` or `auditor`."""
     if not (me.sees_all or me.holds("metrics")):
         raise Forbidden("Metrics need the role admin, auditor or metrics.")
     registry = CollectorRegistry()
-    registry.register(_LedgerCollector(signoff))
+    registry.register(LedgerCollector(signoff))
     return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
-class _LedgerCollector(Collector):
+class LedgerCollector(Collector):
+    """`GET /api/metrics` counts these in the ledger at each scrape. They survive a restart, and every process
+    reports the same figures, so scrape one address, or take `max` and not `sum`.
+    """
+
     def __init__(self, signoff: Signoff) -> None:
         self._signoff = signoff
 
@@ -80,20 +95,33 @@ class _LedgerCollector(Collector):
             "signoff_pending_requests", "Requests that wait for a decision", counts["pending"]
         )
         yield GaugeMetricFamily(
-            "signoff_unknown_requests", "Requests that wait to be settled", counts["unknown"]
+            "signoff_unknown_requests",
+            "Requests with an unknown outcome, which a person must settle",
+            counts["unknown"],
         )
         yield GaugeMetricFamily(
             "signoff_oldest_pending_seconds",
-            "Age of the oldest",
+            "Age of the oldest request that waits for a decision, or 0",
             insights.oldest_pending(db, self._signoff.clock()),
         )
         yield GaugeMetricFamily(
-            "signoff_waker_lag_seconds", "The most overdue wake-up", self._signoff.wakeups.lag()
+            "signoff_waker_lag_seconds",
+            "How long the most overdue wake-up of a paused run has waited",
+            self._signoff.wakeups.lag(),
         )
         yield GaugeMetricFamily("signoff_running_calls", "Calls that are running", counts["running"])
-        yield GaugeMetricFamily("signoff_long_running_calls", "Of those, the slow", insights.running_long(db))
+        yield GaugeMetricFamily(
+            "signoff_long_running_calls",
+            "Calls that have run for five times `SIGNOFF_LEASE`",
+            insights.running_long(db),
+        )
         delayed = len(delays.delayed(self._signoff.ledger))
-        yield GaugeMetricFamily("signoff_delayed_calls", "Approved calls that are late to start", delayed)
+        yield GaugeMetricFamily(
+            "signoff_delayed_calls",
+            "Calls that were approved over `SIGNOFF_LEASE` ago and have not started. "
+            "Frozen calls, plans and the calls of HTTP callers do not count",
+            delayed,
+        )
 
         now, webhooks = self._signoff.clock(), receivers(self._signoff.settings)
         backlogs = {receiver.number: outbox.backlog(db, receiver.key, now) for receiver in webhooks}
@@ -103,7 +131,11 @@ class _LedgerCollector(Collector):
                 gauge.add_metric([str(number)], getattr(backlog, part))
             yield gauge
 
-        outcomes = CounterMetricFamily("signoff_outcomes", "Requests that have ended", labels=["status"])
+        outcomes = CounterMetricFamily(
+            "signoff_outcomes",
+            "Requests that have ended, with the calls that the policy allows",
+            labels=["status"],
+        )
         for status, count in counts.items():
             if status not in (*OPEN, "unknown"):
                 outcomes.add_metric([status], count)
@@ -118,7 +150,12 @@ class _LedgerCollector(Collector):
 
         total, within = insights.decision_times(db, BUCKETS)
         buckets = list(zip([*map(str, BUCKETS), "+Inf"], within, strict=True))
-        yield HistogramMetricFamily("signoff_decision_seconds", "Time to the last decision", buckets, total)
+        yield HistogramMetricFamily(
+            "signoff_decision_seconds",
+            "Time from a request's opening to the decision that ended its wait",
+            buckets,
+            total,
+        )
         yield from _by_agent_and_tool(self._signoff)
 
 
@@ -126,10 +163,14 @@ def _by_agent_and_tool(signoff: Signoff) -> Iterator[Metric]:
     """Families of their own, so that the series with no labels stay as they are."""
     labels = ["agent", "tool"]
     waiting = GaugeMetricFamily(
-        "signoff_agent_open_calls", "Calls that have not ended, or are unknown", labels=[*labels, "status"]
+        "signoff_agent_open_calls",
+        "Calls that have not ended, or whose outcome is unknown",
+        labels=[*labels, "status"],
     )
     ended = CounterMetricFamily("signoff_agent_outcomes", "Calls that have ended", labels=[*labels, "status"])
-    times = SummaryMetricFamily("signoff_agent_decision_seconds", "Time to the last decision", labels=labels)
+    times = SummaryMetricFamily(
+        "signoff_agent_decision_seconds", "Time from a call's opening to its last decision", labels=labels
+    )
     groups = _labelled(insights.by_agent_and_tool(signoff.db), signoff.policy.agents)
     for names, rows in groups.items():
         # Each status has a series from the first call on, since a rate misses a counter's first step.

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from datetime import date, timedelta
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from fastapi import Request
+from fastapi import Query, Request
 from fastapi.responses import HTMLResponse
 
 from signoff.core.request import Person
@@ -44,10 +44,16 @@ def _check_reader(me: Person) -> None:
 
 
 @router.get("/api/insights", tags=["Signoff"])
-def get_insights(signoff: Deployment, me: Me, since: str = "", until: str = "", agent: str = "") -> Report:
-    """On the calls made from the day `since` to the day `until`, in UTC, by all agents or by one.
+def get_insights(
+    signoff: Deployment,
+    me: Me,
+    since: Annotated[str, Query(description="The first day on which the calls were made, in UTC.")] = "",
+    until: Annotated[str, Query(description="The last such day.")] = "",
+    agent: Annotated[str, Query(description="Only the calls of this agent.")] = "",
+) -> Report:
+    """Report on calls, waits, reviewers and rules. It is for admins and auditors.
 
-    For admins and auditors.
+    A plan's steps count as calls, and the plan itself does not.
     """
     _check_reader(me)
     return insights.report(signoff.db, since, until, agent)
