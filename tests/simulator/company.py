@@ -158,4 +158,7 @@ DELAYS = [
     Policy(Rule("refund", "allow", cap=25, delay=4), Rule()),
 ]
 DENY = Policy(Rule(effect="deny"))
-BY_TEXT = {policy.text: policy for policy in [*POLICIES, *TIERS, *DELAYS, ALLOW_CREDITS, DENY]}
+# It means the same, though its one rule allows every call.
+UNLISTED = Policy(Rule(effect="deny"))
+UNLISTED.text = f"{ALLOW.text}\n[agent.agent]\ntools = []\n[agent.ann]\ntools = []"
+BY_TEXT = {policy.text: policy for policy in [*POLICIES, *TIERS, *DELAYS, ALLOW_CREDITS, DENY, UNLISTED]}

@@ -11,7 +11,7 @@ from signoff import OutcomeUnknown, SignoffError, deployment, plans, undo
 from signoff.core.execution import Outcome
 from signoff.core.request import Person, Reading, digest
 from signoff.core.tools import reread
-from signoff.errors import Conflict, Invalid, Unavailable
+from signoff.errors import Conflict, Forbidden, Invalid, Unavailable
 from signoff.executor import Job
 from signoff.gateway import calls as over_http
 from signoff.gateway import http_plans
@@ -29,6 +29,7 @@ from tests.simulator.company import (
     POLICIES,
     TIME_LIMIT,
     TOOLS,
+    UNLISTED,
     USUAL,
     Bank,
 )
@@ -332,7 +333,7 @@ class Simulation:
 
         first = self.ask(call_tool)
         # The reply was lost, and the client calls again. A plan that was refused has no request to join.
-        if self.scheduler.chance(0.3) and not isinstance(first, Invalid):
+        if self.scheduler.chance(0.3) and not isinstance(first, Forbidden | Invalid):
             require(self.ask(call_tool).id == first.id, "Never twice", "a retry over MCP made a new request")
 
     def bystander(self):
@@ -344,13 +345,15 @@ class Simulation:
         steps = [{**step, "idempotent": step["tool"] in IDEMPOTENT} for step in plan["steps"]]
         new = http_plans.NewPlan(key=plan["title"], title=plan["title"], steps=steps)
         opened = self.ask(lambda process: http_plans.open_plan(process.signoff, ANN, new))
-        for id in () if isinstance(opened, Invalid) else self.promises.order.steps[opened.id]:
+        for id in () if isinstance(opened, Forbidden | Invalid) else self.promises.order.steps[opened.id]:
             self.act(self.http_worker, id)
 
     def http_caller(self, name, args):
         key = f"key-{next(self.numbers)}"
         new = over_http.NewCall(key=key, name=name, args={"note": key, **args}, idempotent=name in IDEMPOTENT)
-        self.http_worker(self.ask(lambda process: over_http.open_call(process.signoff, ANN, new)).id)
+        opened = self.ask(lambda process: over_http.open_call(process.signoff, ANN, new))
+        if not isinstance(opened, Forbidden):
+            self.http_worker(opened.id)
 
     def http_worker(self, id):
         token = f"token-{next(self.numbers)}"
@@ -396,7 +399,8 @@ class Simulation:
         self.ask(lambda process: undo.ask(process.signoff.executor, Reversals(), ANN, id, "test"))
 
     def reload(self, policy=None):
-        policy = policy or (DENY if self.scheduler.chance(0.4) else self._any_policy())
+        denying = UNLISTED if len(self.people) % 2 else DENY
+        policy = policy or (denying if self.scheduler.chance(0.4) else self._any_policy())
 
         def route(process):
             process.signoff.publish_policy(policy.parsed, "root")

@@ -12,6 +12,7 @@ from signoff.core.change import Event
 from signoff.deployment import Signoff
 from signoff.executor import Executor
 from signoff.ledger.world import World
+from signoff.policy.rules import Policy
 from tests.simulator.simulation import THEMES, Simulation, run_seeds
 
 SEEDS = 600
@@ -73,6 +74,7 @@ GUARDS = {
         "unsettled call": (execution, "doubt_about_facts", _nothing, "past an unsettled call"),
         "ended grant": (World, "why_grant_ended", _nothing, "under an ended grant"),
         "policy version": (Signoff, "_rules", _policy_in_memory, "Only what was approved runs"),
+        "agent's tools": (Policy, "may_call", lambda *_: True, "under a policy that denies it"),
         "claim token": (execution, "holds_claim", lambda *_: True, "Never twice"),
         "lease": (execution, "due_at", _no_deadline_while_running, "Never stuck"),
         "renewal": (Executor, "_heartbeat", lambda *_: (60.0 for _ in count()), "lost its lease"),

@@ -336,7 +336,8 @@ def _evidence(one: "Candidate") -> Iterator[str]:
         yield "These show the tolerance only together with the decisions on the other conditions."
     yield f"It would have saved {count(one.saved, 'review')}, with {one.past_budget} more past its budget."
     if one.takes_all and one.above:
-        yield "It takes every call of this tool from the rule below it, which you may then not need."
+        taken = _whose(one) if one.agent else "this tool"
+        yield f"It takes every call of {taken} from the rule below it, which you may then not need."
     if one.free:
         yield f"It does not look at: {', '.join(one.free)}."
     yield from _let_through(one)

@@ -86,7 +86,7 @@ def _first_limits(calls: Calls) -> list[Limit]:
         return []
     facts = [Field("facts", name) for name in dict.fromkeys(name for c in approved for name in c.facts)]
     limits: list[Limit] = []
-    for field in [Field("requester"), Field("agent"), *arguments(calls), *facts][:_MAX_FIELDS]:
+    for field in [Field("requester"), *arguments(calls), *facts][:_MAX_FIELDS]:
         limit = _kind_of_limit(field, _approved_values(field, approved))
         limits += [limit] if limit else []
         limits += [] if type(limit) in (OneOf, Between) else [Except(field)]

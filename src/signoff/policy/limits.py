@@ -29,7 +29,6 @@ _KEYWORDS = re.compile(
     "true|false|null|in|as|break|const|continue|else|for|function|if|import|let|loop|package|namespace"
     "|return|var|void|while"
 )
-_CALLERS = ("requester", "agent")
 _FILLERS = "\u115f\u1160\u3164\uffa0"  # letters that draw nothing
 
 
@@ -46,15 +45,13 @@ def quoted(text: str) -> str:
 
 
 class Field(NamedTuple):
-    holder: str  # args, facts, requester or agent
+    holder: str  # args, facts or requester
     name: str = ""
 
     def of(self, past: Past) -> Any:
         """None stands for all that is blank: omitted, null or empty."""
         if self.holder == "requester":
             return past.request.requester
-        if self.holder == "agent":
-            return past.request.origin.agent(past.request.requester)
         value = (past.args if self.holder == "args" else past.facts).get(self.name)
         return None if value in ("", [], {}) else value
 
@@ -64,12 +61,12 @@ class Field(NamedTuple):
 
     @property
     def cel(self) -> str:
-        if self.holder in _CALLERS:
+        if self.holder == "requester":
             return self.holder
         return f"{self.holder}.{self.name}" if self._plain else f"{self.holder}[{quoted(self.name)}]"
 
     def guarded(self, test: str | None, blank: bool) -> str:
-        if self.holder in _CALLERS:
+        if self.holder == "requester":
             return test or "false"
         present = f"has({self.cel})" if self._plain else f"({quoted(self.name)} in {self.holder})"
         if not blank:

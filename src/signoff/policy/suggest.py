@@ -31,7 +31,7 @@ from signoff.errors import SetupError
 from signoff.policy import drafting, learning
 from signoff.policy.conditions import condition
 from signoff.policy.history import Overruled, Past, rerun
-from signoff.policy.limits import Between, Except, Limit
+from signoff.policy.limits import Between, Except, Limit, quoted
 from signoff.policy.lint import find_warnings
 from signoff.policy.rules import Policy, Rule
 
@@ -114,6 +114,7 @@ class _Group:
     above: int | None
     calls: list[Past]
     conditions: list[list[Limit]]
+    only_its_agent: list[str]  # the term that says so, unless no agent has a name
 
 
 def suggest(policy: Policy, history: Iterable[Past], tolerance: float = TOLERANCE) -> Advice:
@@ -131,12 +132,15 @@ def suggest(policy: Policy, history: Iterable[Past], tolerance: float = TOLERANC
         for past in calls
         if any(verdict.irreversible for verdict in past.request.review.verdicts)
     }
+    named = policy.agents or any(past.request.agent for past in calls)
     groups = []
     for (agent, tool, above), asked in _by_asking_rule(policy, calls).items():
         earlier = [past for past in asked if past not in later]
         why = _out_of_bounds(policy, tool, above, tool in lasting)
         if found := [] if why else [*learning.conditions(earlier, tolerance)]:
-            groups.append(_Group(agent, tool, above, asked, found))
+            groups.append(
+                _Group(agent, tool, above, asked, found, [f"agent == {quoted(agent)}"] if named else [])
+            )
         else:
             label = policy.label(above - 1) if above else DEFAULT_RULE
             advice.skipped.append(Skipped(tool, label, why or _no_pattern(earlier, tolerance), agent))
@@ -225,7 +229,7 @@ def _weigh(group: _Group, policy: Policy, advice: Advice, later: set[Past], bar:
         within = learning.inside(tested if limits is None else limits, calls)
         if limits is not None and (learned := [p for p in within if p.approved and p not in later]):
             one.name, one.learned_from = _free_name(one.tool, policy, advice), len(learned)
-            one.withheld = _write(one, policy, limits, learned)
+            one.withheld = _write(one, policy, limits, learned, group.only_its_agent)
         else:
             one.withheld = one.withheld or "refusals gather in it, and too little of it is left without them"
         one.let_through = [call for past in within if (call := past.overruled(one.name))]
@@ -244,12 +248,14 @@ def _free_name(tool: str, policy: Policy, advice: Advice) -> str:
     return next(one for one in names if one.casefold() not in taken)
 
 
-def _write(one: Candidate, policy: Policy, limits: Sequence[Limit], learned: Sequence[Past]) -> str | None:
+def _write(
+    one: Candidate, policy: Policy, limits: Sequence[Limit], learned: Sequence[Past], first: Sequence[str]
+) -> str | None:
     """Fills in the rule, or says why it cannot stand in a policy."""
     arguments = learning.arguments(learned)
     bound = {limit.field for limit in limits if not isinstance(limit, Except)}
     one.free, one.takes_all = [field.name for field in arguments if field not in bound], not limits
-    terms, budgets = [limit.cel for limit in limits], _budgets(limits, learned)
+    terms, budgets = [*first, *(limit.cel for limit in limits)], _budgets(limits, learned)
     try:
         narrowed = _narrowed(policy, one.above)
         one.toml = drafting.allowing(one.name, glob.escape(one.tool), narrowed, terms, budgets)
