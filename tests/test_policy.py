@@ -86,6 +86,19 @@ def test_a_bad_policy_stops_start_up_with_the_file_the_rule_and_the_cause(policy
     assert cause in str(refusal.value)
 
 
+@pytest.mark.parametrize(("tools", "runs"), [('["refund", " PA* "]', True), ('["refund", "payout"]', False)])
+def test_a_rule_can_list_several_tools(policy, tools, runs):
+    policy(f'[[rule]]\ntool = {tools}\neffect = "allow"')
+    assert bool(ask_to_pay(5)[2]) == runs
+
+
+@pytest.mark.parametrize("tools", ["[]", '["pay", 1]', '["pay, refund"]', '"pay, refund"', '[["pay"]]'])
+def test_a_list_of_tools_holds_only_names(policy, tools):
+    policy(f"[[rule]]\ntool = {tools}")
+    with pytest.raises(SetupError, match="rule 1, tool: "):
+        build_graph()
+
+
 def test_a_policy_as_people_type_and_save_it_means_the_same(policy):
     policy('\ufeffdefault = "allow"\r\n[[rule]]\r\ntool = " Pay "\r\neffect = "ASK"\r\nrisk = "High "\r\n')
     _, [pending], _ = ask_to_pay(5)

@@ -81,7 +81,7 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
     listed = [
         one for name, table in policy.agents.items() if rule.applies_to(name) for one in table.tools or ()
     ]
-    in_a_list = any(_overlap(rule.tool, one) for one in listed)
+    in_a_list = any(_overlap(pattern, one) for pattern in rule.patterns for one in listed)
     table = policy.agents.get(rule.agent or "")
     if table and table.tools is not None and not in_a_list:
         yield f"can never be reached: [agent.{rule.agent}] lists no such tool"
@@ -114,7 +114,7 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
             for one in later
             if one.effect != "allow"
             and not policy.observes(one)
-            and (rule.covers(one.tool) or one.covers(rule.tool))
+            and (any(map(rule.covers, one.patterns)) or any(map(one.covers, rule.patterns)))
             and (rule.applies_to(one.agent or "*") or one.applies_to(rule.agent or "*"))
         ]
     ):

@@ -20,6 +20,7 @@ from pydantic import (
     PrivateAttr,
     StrictBool,
     StrictInt,
+    WrapValidator,
     field_validator,
     model_validator,
 )
@@ -52,6 +53,11 @@ _NOT_IN_A_VERDICT = {"name", "mode", "tool", "agent", "when", "budget", "grant"}
 _ASKING = ("approvals", "confirm", "decisions", "escalate_to", "grant", "roles")
 
 Name = Annotated[str, Field(pattern=r"^[^\s,]+$"), Tidy]
+
+
+def _one_or_several(names: object, check: Callable[[object], str]) -> str:
+    """A list is kept as one text, with commas, which no name has."""
+    return ", ".join(map(check, names)) if isinstance(names, list) and names else check(names)
 
 
 def _no_address(name: str) -> str:
@@ -98,8 +104,8 @@ class Rule(BaseModel):
     """Why the rule exists, which they are told too."""
     mode: Annotated[Mode | None, Tidy] = None
     """Overrides the top-level `mode` for this rule."""
-    tool: Name
-    """A tool's name, or a pattern with `*`. Letter case does not count."""
+    tool: Annotated[Name, WrapValidator(_one_or_several, json_schema_input_type=str | list[str])]
+    """A tool's name, a pattern with `*`, or a list of those. Letter case does not count."""
     agent: Name | None = None
     """A name or a pattern for the graph's id, or for the account that calls over MCP or HTTP. By default the
     rule covers every agent. A graph that runs with no server has no id."""
@@ -209,8 +215,12 @@ class Rule(BaseModel):
         tool = f"{self.tool} by {self.agent}" if self.agent else self.tool
         return f"{tool} when {self.when}" if self.when else tool
 
+    @cached_property
+    def patterns(self) -> list[str]:
+        return self.tool.split(", ")
+
     def covers(self, tool: str) -> bool:
-        return fnmatchcase(tool.lower(), self.tool)
+        return any(fnmatchcase(tool.lower(), pattern) for pattern in self.patterns)
 
     def applies_to(self, agent: str) -> bool:
         return fnmatchcase(agent.lower(), self.agent or "*")
