@@ -33,7 +33,7 @@ class Chat:
         self._parts |= parts
         self.signoff = Signoff(clock=lambda: datetime.now(UTC) + self._ahead)
         self.graph = build_graph(**self._parts, checkpointer=self.saver, signoff=self.signoff)
-        self.ledger = self.signoff.ledger
+        self.ledger = self.signoff.requests
 
     def advance(self, **span):
         self._ahead += timedelta(**span)

@@ -34,8 +34,11 @@ class _SqliteSaver(AsyncSqliteSaver):
 async def checkpointer() -> AsyncIterator[BaseCheckpointSaver[Any]]:
     """Checkpoints beside the ledger: in the data folder, or in `SIGNOFF_DATABASE_URL`."""
     signoff = await asyncio.to_thread(entry.current)
-    await asyncio.to_thread(signoff.db.open)  # makes the folder, and names the cause if it cannot
     settings = signoff.settings
+    if not signoff.remote:
+        await asyncio.to_thread(signoff.db.open)  # makes the folder, and names the cause if it cannot
+    elif not settings.database_url:
+        await asyncio.to_thread(settings.data_dir.mkdir, 0o700, parents=True, exist_ok=True)
     if settings.database_url:
         async with _postgres(settings.database_url.get_secret_value()) as saver:
             yield MessageLogSaver(saver)

@@ -16,6 +16,7 @@ from signoff.core.proposals import Reserved
 from signoff.core.request import Args, Call, Charge, Clock, Request, Verdict, system_clock
 from signoff.core.review import expires_at
 from signoff.core.tools import Toolbox
+from signoff.errors import SetupError
 from signoff.executor import Executor
 from signoff.identity.accounts import Accounts
 from signoff.identity.callers import Caller
@@ -25,6 +26,7 @@ from signoff.ledger.budgets import Balances
 from signoff.ledger.database import Database, location_of
 from signoff.ledger.grants import Grants
 from signoff.ledger.ledger import Ledger
+from signoff.ledger.remote import AnyLedger, RemoteLedger, RemoteWakeups
 from signoff.ledger.wakeups import Wakeups
 from signoff.ledger.world import Read, Rules
 from signoff.notify.notices import Notices
@@ -76,7 +78,8 @@ class Signoff:
     def __init__(self, settings: Settings | None = None, *, clock: Clock = system_clock) -> None:
         self.settings = settings = settings or load_settings()
         self.clock = clock
-        self.policy = load_policy(settings.policy)
+        self.remote = RemoteLedger(settings) if settings.server else None
+        self.policy = Policy() if self.remote else load_policy(settings.policy)
         self.policy_version: policies.Version | None = None  # a server's policy is on record
         self._changing_policy = threading.Lock()
         self._judged_under: policies.Version | None = None  # the version that waiting requests have followed
@@ -85,16 +88,27 @@ class Signoff:
         self.accounts = Accounts(self.db, clock)
         self.people = People(self.accounts, settings.auth)
         self.notices = Notices(self.db, settings, clock, self.route)
-        self.wakeups = Wakeups(self.db, clock)
+        self.wakeups = RemoteWakeups(self.remote) if self.remote else Wakeups(self.db, clock)
         lease = timedelta(seconds=settings.lease)
         self.grants = Grants(self.people, lambda: self.policy.keys)
-        self.ledger = Ledger(
+        self._ledger = Ledger(
             self.db, self._rules, self.tools, self.grants, clock, lease, [self.notices.queue]
         )
-        self.executor = Executor(self.ledger)
+        self.requests: AnyLedger = self.remote or self._ledger  # the ledger in which a graph's calls are kept
+        self.executor = Executor(self.requests)
         self.chat_examples: tuple[str, ...] | None = None  # set by an agent whose model is a stand-in
         self.server: Server | None = None  # set when a LangGraph server loads the app
         self.serving = threading.Event()  # and this, once that app has started
+
+    @property
+    def ledger(self) -> Ledger:
+        if self.remote:
+            raise SetupError("SIGNOFF_SERVER is set, so the ledger is on that server. Do this there.")
+        return self._ledger
+
+    @property
+    def in_order(self) -> bool:
+        return (self.remote or self.policy).in_order
 
     def _rules(self, read: Read, newest: int) -> Rules:
         """A server judges by the newest policy on record, also before it has come round to following it."""

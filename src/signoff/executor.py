@@ -21,15 +21,15 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 from uuid import uuid4
 
-from signoff import threads
+from signoff import threads, traces
 from signoff.core import execution, review
-from signoff.core.execution import Claim, Outcome, Outdated
+from signoff.core.execution import Claim, Holder, Outcome, Outdated
 from signoff.core.opening import Submission
 from signoff.core.reasons import Why
-from signoff.core.request import Args, Call, Reading, Request, Status, Verdict
+from signoff.core.request import Args, Call, Reading, Request, Status
 from signoff.core.tools import Submitter, asked_by, in_a_preview
 from signoff.errors import Invalid, SignoffError, Unavailable
-from signoff.ledger.ledger import Ledger
+from signoff.ledger.remote import AnyLedger, Look
 from signoff.ledger.world import World
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ class Job:
     version: int = (
         0  # of the ledger at the last `Executor.look`, so no newer than the facts that are read next
     )
-    rival: Request | None = None  # the call on its subject that was last in its way
+    rival: Holder | None = None  # the call on its subject that was last in its way
     waited: float = 0
     abandoned: bool = False  # its caller has gone, so a call that has no request yet must get none
 
@@ -139,23 +139,27 @@ class Run:
         request = self.request
         approvers, thread = tuple(review.approvers(request)), request.origin.conversation
         call = CurrentCall(request.id, request.id, thread, request.requester, approvers, request.call.facts)
-        with as_current(call), _setting(_enclosing, (*enclosing(), request)):
+        with as_current(call), _setting(_enclosing, (*enclosing(), request)), traces.running(request):
             yield
 
 
 class Executor:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self._lease = ledger, ledger.lease.total_seconds()
+    def __init__(self, ledger: AnyLedger) -> None:
+        self.ledger = ledger
         self._busy: set[str] = set()  # tokens
         self._changed = threading.Condition()
         self._kept: set[asyncio.Future[Any]] = set()
         self.timer: Callable[[], float] = time.monotonic
         self.stopping = False  # once set, this process starts nothing more
 
+    @property
+    def _lease(self) -> float:
+        return self.ledger.lease.total_seconds()
+
     def look(self, job: Job) -> Request | None:
         return self.snapshot(job).request
 
-    def snapshot(self, job: Job) -> World:
+    def snapshot(self, job: Job) -> World | Look:
         """Notes the ledger's version in the job, which must happen before each reading of the facts."""
         world = self.ledger.look(job.request_id)
         job.version = world.version
@@ -186,13 +190,7 @@ class Executor:
             if not tool.has_preview:
                 return tool.read(args)
             call = (outline := tool.outline(args)).of
-
-            # The policy in memory may be an old one, so a denial is confirmed by the newest.
-            def newest() -> Verdict:
-                return ledger.look("").judge(call, submitter.requester, submitter.agent)
-
-            likely = ledger.rules(ledger.db.read, 0).judge(call, submitter.requester, submitter.agent, {})
-            if likely.denies_outright and newest().denies_outright:
+            if ledger.denies_outright(call, submitter):
                 return outline
             try:
                 return tool.read(args)
@@ -200,7 +198,7 @@ class Executor:
                 cause = error.__cause__ or error
                 if record:
                     ledger.preview_failed(call.name, submitter.requester, type(cause).__name__)
-                if isinstance(cause, Invalid | ValueError) or not newest().needs_no_facts:
+                if isinstance(cause, Invalid | ValueError) or not ledger.needs_no_facts(call, submitter):
                     raise
                 return outline  # a crash blocks no call that is only observed
 
@@ -231,7 +229,7 @@ class Executor:
             self._check_not_stopping()
             if request.status == "running":
                 yield from self._sleep(job)
-                request = self._tick_if_due(self.look(job) or request)
+                request = self.ledger.tick_if_due(self.look(job) or request)
                 continue
             if request.call.unchecked and all(rule.observed for rule in request.review.verdicts):
                 claim = self.claim(job, partial(read, request))  # its preview's crash blocks nothing
@@ -258,25 +256,19 @@ class Executor:
             self._check_not_stopping()
         return claim
 
-    def _wait_for(self, job: Job, rival: Request | None, status: Status | None) -> Steps[Request | None]:
+    def _wait_for(self, job: Job, rival: Holder | None, status: Status | None) -> Steps[Request | None]:
         """Wait while `rival` runs, and the job's own request keeps its `status`. Returns that request."""
         while True:
             before = job.waited
             yield from self._sleep(job)
-            job.rival = rival = rival and self.ledger.find(rival.id)
+            # After an outage, a live worker needs time to renew its lease.
+            job.rival = rival = rival and self.ledger.follow(rival, tick=job.waited > self._lease / 2)
             if rival and before < self._lease <= job.waited:
-                logger.warning(_WAITS_LONG, job.request_id, rival.id, rival.call.name)
-            if rival and job.waited > self._lease / 2:  # after an outage, a live worker needs time to renew
-                job.rival = rival = self._tick_if_due(rival)
+                logger.warning(_WAITS_LONG, job.request_id, rival.id, rival.tool)
             own = self.look(job)
             running = rival and rival.status == "running" and (own.status if own else None) == status
             if not running or not self._can_wait(job) or self.stopping or job.abandoned:
                 return own
-
-    def _tick_if_due(self, request: Request) -> Request:
-        """There may be no server to notice that a worker has died."""
-        due = execution.advance(request, self.ledger.clock()) is not request
-        return self.ledger.tick(request.id) if due else request
 
     def _sleep(self, job: Job) -> Steps[None]:
         seconds = min(0.01 + job.waited / 10, 0.5)

@@ -15,7 +15,7 @@ from signoff.core.request import Call, Reading, Request
 from signoff.core.tools import Submitter
 from signoff.errors import Invalid
 from signoff.executor import Describer, Executor
-from signoff.ledger.ledger import Ledger
+from signoff.ledger.remote import AnyLedger
 
 
 def propose(
@@ -45,7 +45,7 @@ def propose(
     return executor.ledger.open_plan(submit(proposals.call_of(proposal, drafts)), proposal, drafts)
 
 
-def turns(ledger: Ledger, plan_id: str, read: Callable[[Request], Reading]) -> Iterator[Request]:
+def turns(ledger: AnyLedger, plan_id: str, read: Callable[[Request], Reading]) -> Iterator[Request]:
     """Each step when its turn has come, until the plan ends or must wait. `read` reads a step's facts.
 
     A step may take on facts that the plan's own steps have moved. So that this hides no other change, the
@@ -70,7 +70,7 @@ def turns(ledger: Ledger, plan_id: str, read: Callable[[Request], Reading]) -> I
 
 
 def _check(
-    ledger: Ledger, steps: Sequence[Request], read: Callable[[Request], Reading]
+    ledger: AnyLedger, steps: Sequence[Request], read: Callable[[Request], Reading]
 ) -> dict[str, Reading]:
     if not (waiting := [step for step in steps if step.is_yet_to_start]):
         return {}

@@ -188,6 +188,9 @@ class Settings(BaseSettings):
     one_by_one: bool = False
     """Presents a thread's pending requests one at a time, for clients that can answer only one interrupt."""
 
+    server: str | None = None
+    """The address of a Signoff server that keeps this project's requests, in place of a ledger of its own.
+    The project signs in there with `SIGNOFF_TOKEN`."""
     url: str = "http://127.0.0.1:2024"
     """The server that the `signoff` command talks to."""
     token: SecretStr | None = None

@@ -16,6 +16,7 @@ from signoff.core.tools import Submitter, asked_by
 from signoff.errors import Conflict, Forbidden, Invalid
 from signoff.executor import Describer, Executor
 from signoff.ledger import callers
+from signoff.ledger.ledger import Ledger
 
 TITLE = "Undo: "  # before the title of the plan that it reverses
 
@@ -30,13 +31,14 @@ class Tools(Protocol):
         """A tool that the runner can call. These texts stay secret in whichever argument they turn up."""
 
 
-def ask(executor: Executor, tools: Tools, person: Person, request_id: str, via: str) -> Request:
+def ask(
+    ledger: Ledger, executor: Executor, tools: Tools, person: Person, request_id: str, via: str
+) -> Request:
     """Returns the person's new request. Raises `NotFound`, `Forbidden`, `Conflict`, `Invalid`."""
-    ledger = executor.ledger
     request = ledger.get(request_id, person)
     try:
         undo.check_may_ask(request, person)
-        asking = _Asking(executor, tools, person, request)
+        asking = _Asking(ledger, executor, tools, person, request)
         if why := asking.obstacle(request):
             raise Conflict(why)
         while True:
@@ -48,8 +50,10 @@ def ask(executor: Executor, tools: Tools, person: Person, request_id: str, via: 
 
 
 class _Asking:
-    def __init__(self, executor: Executor, tools: Tools, person: Person, original: Request) -> None:
-        self._executor, self._ledger, self._tools = executor, executor.ledger, tools
+    def __init__(
+        self, ledger: Ledger, executor: Executor, tools: Tools, person: Person, original: Request
+    ) -> None:
+        self._executor, self._ledger, self._tools = executor, ledger, tools
         self._person, self._original = person, original
         # As the same agent, or that agent could get past its own rules by asking for an undo.
         agent, conversation = original.origin.agent(original.requester), f"{callers.UNDO}-{original.id}"

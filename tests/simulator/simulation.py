@@ -396,7 +396,7 @@ class Simulation:
 
     def ask_to_undo(self, id):
         self.scheduler.sleep(self.random.choice([0, 0, 0, 5]))
-        self.ask(lambda process: undo.ask(process.signoff.executor, Reversals(), ANN, id, "test"))
+        self.ask(lambda p: undo.ask(p.signoff.ledger, p.signoff.executor, Reversals(), ANN, id, "test"))
 
     def reload(self, policy=None):
         denying = UNLISTED if len(self.people) % 2 else DENY

@@ -1,5 +1,6 @@
 """`signoff erase`: remove the contents of ended requests, and say what is left, and why."""
 
+import base64
 import json
 from collections.abc import Iterator
 from contextlib import suppress
@@ -105,6 +106,10 @@ def _output(request: "Request") -> Any:
     """The whole result, of which `Request.result` has only the start."""
     if not (output := request.execution.output):
         return None
+    if request.origin.via == "http" and output[0] != "json":  # a remote graph's, which is never loaded here
+        with suppress(ValueError):
+            return base64.b64decode(output[1]).decode(errors="ignore")
+        return output[1]
     if request.origin.via != "graph":
         stored = json.loads(output[1])
         return (

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 from signoff.core import batches, grants, reasons, recheck, review
 from signoff.core.change import Change, Event, changed
 from signoff.core.reasons import Why
-from signoff.core.request import OPEN, Call, Charge, Person, Reading, Request, Verdict
+from signoff.core.request import OPEN, Call, Charge, Person, Reading, Request, Status, Verdict
 from signoff.core.transitions import TRANSITIONS, call_off, move
 from signoff.errors import Conflict
 
@@ -88,10 +88,22 @@ class World(Protocol):
         """The id of an unknown request for the same call."""
 
 
+class Holder(NamedTuple):
+    """All that a worker knows of a call that is in the way of its own."""
+
+    id: str
+    status: Status
+    tool: str
+
+    @classmethod
+    def of(cls, request: Request) -> "Holder":
+        return cls(request.id, request.status, request.call.name)
+
+
 class Outdated(Exception):
     """The facts must be read again, once `rival` is out of the way. Nothing was stored."""
 
-    def __init__(self, rival: Request | None = None) -> None:
+    def __init__(self, rival: Holder | None = None) -> None:
         self.rival = rival
 
 
@@ -112,7 +124,7 @@ def start(change: Change, claim: Claim, world: World) -> None:
         raise Outdated
     if relied and (rival := rival_in_the_way(request, claim, world)):
         if claim.can_wait:
-            raise Outdated(rival)
+            raise Outdated(Holder.of(rival))
         if _approved_by_a_person(request) or not first:
             return  # it stays approved. Any other call is held for a person below, by `doubt_about_facts`
 

@@ -103,6 +103,8 @@ class Interrupt(Summary):
 
     request_id: str
     error: NotRequired[str]
+    decide_at: NotRequired[str]
+    """With `SIGNOFF_SERVER`: the page on that server where people decide."""
     # LangChain's batched format, which Agent Chat UI shows
     action_requests: list[Args]
     review_configs: list[Args]

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
-from signoff.gateway import mcp, routes, undo
+from signoff.gateway import graphs, mcp, routes, undo
 from signoff.gateway.offers import Offers, Tools
 from signoff.gateway.runner import Runner
 from signoff.slack import route as slack
@@ -28,7 +28,7 @@ def install(app: Starlette, signoff: Signoff, offered: Tools | None) -> None:
     Call it after the server's own lifespan is added, so that calls run only on a ledger that is ready.
     """
     offers = Offers(signoff, offered or tuple)
-    add_routes(app, signoff, undo.router(offers), routes.router, slack.router)
+    add_routes(app, signoff, undo.router(offers), graphs.router, routes.router, slack.router)
     if offered:
         _run_calls(app, signoff, offers)
 

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
 
 from signoff.core import caller_tool, diffs, presence, secrets, views
-from signoff.core.execution import Claim, Outcome, Outdated
+from signoff.core.execution import Claim, Holder, Outcome, Outdated
 from signoff.core.limits import check_limits
 from signoff.core.opening import Submission
 from signoff.core.reasons import Why
@@ -29,7 +29,7 @@ _STEPS: dict[Ending, Literal["finish", "fail", "lose_track"]] = {
     "failed": "fail",
     "unknown": "lose_track",
 }
-_RESULT_CHARS = 20_000  # of a result, in the inbox and on the audit trail
+RESULT_CHARS = 20_000  # of a result, in the inbox and on the audit trail
 _MAX_FORM = 20_000  # blank fields and choices that a schema may add to the edit form
 # In events. To check a reading, all calls that have run since are loaded, so an older one is read again.
 _MAX_AGE = 2000
@@ -293,7 +293,7 @@ def _reading_of_claim(signoff: Signoff, me: Person, request: Request, terms: New
     return replace(_reading(signoff, me, today, notes, as_of, True), of=call)
 
 
-def _stale(signoff: Signoff, request: Request, terms: NewClaim, rival: Request | None) -> StaleFacts:
+def _stale(signoff: Signoff, request: Request, terms: NewClaim, rival: Holder | None) -> StaleFacts:
     if rival and rival.status in OPEN:
         return StaleFacts("Another call on this subject is running. Read the facts and claim again later.")
     if terms.facts is not None and terms.as_of is None:  # the next ones are read after this reply
@@ -334,8 +334,8 @@ def _outcome(call: Call, status: Ending, result: Any) -> Outcome:
     result = secrets.hide(call, result, data=True)
     stored = json.dumps(result, ensure_ascii=False)
     text = result if isinstance(result, str) else "" if result is None else stored
-    if len(text) > _RESULT_CHARS:
-        text = f"{text[:_RESULT_CHARS]}…"
+    if len(text) > RESULT_CHARS:
+        text = f"{text[:RESULT_CHARS]}…"
     if status == "done":
         return Outcome("finish", text or None, ("json", stored))
     return Outcome(_STEPS[status], text or Why.none_given())

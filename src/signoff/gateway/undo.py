@@ -38,7 +38,9 @@ def router(offers: Offers) -> APIRouter:
         open, `done` or `unknown`, it gives 409.
         """
         people = signoff.people.everyone()
-        return view(undo.ask(signoff.executor, Tools(signoff, offers), me, id, "route"), me, people)
+        return view(
+            undo.ask(signoff.ledger, signoff.executor, Tools(signoff, offers), me, id, "route"), me, people
+        )
 
     @routes.post("/plans/{id}/undo")
     def undo_plan(id: str, signoff: Deployment, me: Me) -> PlanView:
@@ -47,7 +49,7 @@ def router(offers: Offers) -> APIRouter:
         It returns a new plan of yours, in reverse order, whose `not_undone` has the steps that it leaves.
         """
         plan = plans.find(signoff, me, id)
-        opened = undo.ask(signoff.executor, Tools(signoff, offers), me, plan.id, "route")
+        opened = undo.ask(signoff.ledger, signoff.executor, Tools(signoff, offers), me, plan.id, "route")
         return plans.view(signoff, me, opened.id)
 
     return routes

@@ -3,12 +3,12 @@
 from signoff.core.reasons import Why
 from signoff.core.request import Request
 from signoff.core.review import approvers
-from signoff.ledger.ledger import Ledger
+from signoff.ledger.remote import AnyLedger
 
 SUPERSEDED = Why.new_message()
 
 
-def supersede(ledger: Ledger, request: Request) -> Request:
+def supersede(ledger: AnyLedger, request: Request) -> Request:
     """The user has written again. An approval stands, but a call that was only allowed has none."""
     if request.status == "pending":
         return ledger.cancel(request.id, SUPERSEDED, ("pending",))
@@ -20,7 +20,7 @@ def supersede(ledger: Ledger, request: Request) -> Request:
     return ended
 
 
-def cancel_inside(ledger: Ledger, request: Request, reason: str) -> None:
+def cancel_inside(ledger: AnyLedger, request: Request, reason: str) -> None:
     """Cancel what a call's own sub-agent asked for, when nothing can resume that call any more."""
     for other in ledger.of_conversation(request.origin.conversation, ("pending", "approved")):
         if other.id != request.id and f"{other.origin.place}|".startswith(f"{request.origin.place}|"):

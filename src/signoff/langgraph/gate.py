@@ -5,7 +5,7 @@ time it finds its request in the ledger, and goes on from where that stands.
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -18,11 +18,11 @@ from langchain_core.runnables.config import set_config_context
 from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.prebuilt import ToolRuntime
 
-from signoff import entry
+from signoff import entry, traces
 from signoff.core import secrets
 from signoff.core.execution import Claim, Outcome
 from signoff.core.limits import check_limits
-from signoff.core.opening import Sibling, Submission, Waiting
+from signoff.core.opening import Submission, Waiting
 from signoff.core.reasons import Why
 from signoff.core.request import OPEN, Args, Call, Origin, Reading, Request, digest, same
 from signoff.core.tools import Submitter, in_a_preview, reread
@@ -32,18 +32,15 @@ from signoff.executor import Job, Ran, Steps, adrive, drive, enclosing
 from signoff.langgraph import first_run, in_order, one_by_one, private, results, waiting, wiring
 from signoff.langgraph.abandoned import SUPERSEDED, cancel_inside, supersede
 from signoff.langgraph.arguments import plain
-from signoff.langgraph.position import Position, locate, side_by_side
+from signoff.langgraph.one_task import ONE_TASK_EACH, OneCallEachTask
+from signoff.langgraph.position import Position, locate
 from signoff.langgraph.spec import ToolSpec
-from signoff.ledger.listing import latest_of_conversation
+from signoff.ledger.remote import Look
 from signoff.ledger.world import World
 
 logger = logging.getLogger(__name__)
 
 RUNTIME = "signoff_runtime"  # an argument through which a gated tool asks ToolNode for the graph's state
-_ONE_TASK_EACH = (
-    "it needs approval, and shares its graph task with another call, so an answer could reach the wrong one. "
-    'Give each call its own task with Send("tools", [call]), or use create_agent or build_graph'
-)
 
 
 class Postponed(Unavailable, GraphBubbleUp):
@@ -58,7 +55,7 @@ class Gate:
     ) -> None:
         self._signoff, self._ledger, self._spec, self._config = (
             signoff,
-            signoff.ledger,
+            signoff.requests,
             spec.within(signoff),
             config,
         )
@@ -75,7 +72,7 @@ class Gate:
         self.job = Job("")
         self._heard: list[str] = []  # digests of the answers that this pass of the task has taken
         self._passes = in_order.Passes.of(config)
-        self._look: World  # the ledger, as this pass of the task found it
+        self._look: World | Look  # the ledger, as this pass of the task found it
         self.given_up: Future[Any] = Future()  # gets the call's result if it outlasts its time limit
 
     def through(self, run: Callable[[Any, RunnableConfig], Any]) -> Any:
@@ -97,7 +94,7 @@ class Gate:
     @contextmanager
     def _attending(self) -> Iterator[None]:
         try:
-            with self._signoff.executor.busy(self.job):
+            with self._signoff.executor.busy(self.job), traces.under(first_run.trace_of(self._config)):
                 yield
         except Unavailable as error:
             raise Postponed(str(error)) from None
@@ -153,7 +150,7 @@ class Gate:
 
     def _in_order(self, position: Position) -> Steps[tuple[str | None, str | None]]:
         """The request that must be done before this call starts, and why this one is cancelled, if it is."""
-        if not (self._signoff.policy.in_order and (before := in_order.call_before(position, self._runtime))):
+        if not (self._signoff.in_order and (before := in_order.call_before(position, self._runtime))):
             return None, None
         tool, slot = before
         find = partial(self._ledger.in_slot, position.thread_id or "", slot)
@@ -212,13 +209,13 @@ class Gate:
         origin = Origin(
             conversation=thread_id,
             # A summary may have replaced the user's message. That starts no turn, so the last one goes on.
-            turn=turn or (latest_of_conversation(ledger.db, thread_id) or ("", "summary"))[1],
+            turn=turn or ledger.last_turn(thread_id) or "summary",
             place=position.task,
             call_id=position.call_id,
             graph=position.graph_id or "",
             slot=position.slot,
             after=after,
-            leads=signoff.policy.in_order and not position.is_last,
+            leads=signoff.in_order and not position.is_last,
             run=str(
                 config.get("configurable", {}).get("run_id") or config.get("metadata", {}).get("run_id") or ""
             ),
@@ -231,18 +228,7 @@ class Gate:
             origin = origin.but(prompt=position.prompt.encode(errors="replace").decode(), details=shown)
             return Waiting(origin, first_run.keep(config, served=origin.wake is not None))
 
-        earlier_passes: list[str] = []
-
-        def reason_not_to_ask(siblings: Sequence[Sibling]) -> str | None:
-            """LangGraph gives all interrupts of a task one id, so only one call of a task can wait."""
-            if in_task := [ledger.find(other.id) for other in siblings if other.place == origin.place]:
-                if origin.call_id:
-                    earlier_passes.extend(r.id for r in in_task if r and r.origin.call_id == origin.call_id)
-                return Why.unstable_arguments() if earlier_passes else _ONE_TASK_EACH
-            beside = any(
-                other.status in OPEN and side_by_side(origin.place, other.place) for other in siblings
-            )
-            return _ONE_TASK_EACH if beside else None
+        one_each = OneCallEachTask(ledger, origin)
 
         def submit(call: Call) -> Submission:
             return Submission(
@@ -252,12 +238,11 @@ class Gate:
                 origin,
                 cancelled=SUPERSEDED if position.superseded else cancelled,
                 prepare_to_wait=prepare_to_wait,
-                reason_not_to_ask=reason_not_to_ask,
+                reason_not_to_ask=one_each.reason_not_to_ask,
             )
 
         request = yield from self._submit(args, Submitter(requester, thread_id, origin.graph), submit)
-        for request_id in earlier_passes:
-            ledger.cancel(request_id, Why.unstable_arguments())
+        one_each.cancel_earlier_passes()
         return request
 
     def _submit(
@@ -281,7 +266,12 @@ class Gate:
         request, claim = (request, None) if new else self._refresh(request)
         if request.status != "pending":
             return request
-        if position.graph_id and self._signoff.server:
+        # Elsewhere people decide in that server's inbox, and only a question is answered here.
+        if (
+            (not request.is_question)
+            if self._signoff.remote
+            else (position.graph_id and self._signoff.server)
+        ):
             if one_by_one.wanted(self._signoff, self._config):
                 one_by_one.take_place(self._ledger, request, self._config)
             waiting.for_a_wake_up(self._signoff, request, None, self._heard)
@@ -295,7 +285,7 @@ class Gate:
 
     def _wait_approved(self, request: Request, position: Position, why: str) -> NoReturn:
         signoff, heard = self._signoff, self._heard
-        served = position.graph_id and signoff.server
+        served = signoff.remote or (position.graph_id and signoff.server)
         earlier = request.origin.after and self._ledger.find(request.origin.after)
         if earlier and earlier.status in OPEN and not request.review.listed:
             raise GraphInterrupt  # unseen: nobody is asked about this call, and the earlier one is showing
@@ -369,7 +359,7 @@ def _check_it_can_wait(signoff: Signoff, name: str, position: Position) -> None:
             "In a test, signoff.testing can run its body."
         )
     if position.shares_task:
-        raise Invalid(f"It was refused: {_ONE_TASK_EACH}.")
+        raise Invalid(f"It was refused: {ONE_TASK_EACH}.")
 
 
 def _as_json(args: Args) -> Args:

@@ -109,7 +109,7 @@ class SignoffMiddleware(AgentMiddleware[AgentState[Any], Any]):
 
     def _close(self, call: ToolCall, state: AgentState[Any]) -> Request | None:
         """Found by the call's id, since other middleware may have changed its arguments."""
-        ledger = entry.current(self._signoff).ledger
+        ledger = entry.current(self._signoff).requests
         position = locate(call["name"], call["args"], call["id"], state, get_config())
         made = [
             request

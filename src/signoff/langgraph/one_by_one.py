@@ -21,7 +21,7 @@ from signoff.core.request import Request, Status
 from signoff.deployment import Signoff
 from signoff.langgraph import private
 from signoff.langgraph.waiting import shown_for
-from signoff.ledger.ledger import Ledger
+from signoff.ledger.remote import AnyLedger
 
 OPTION = "signoff_one_by_one"  # in a run's `configurable`
 _SETTLING = 5.0  # seconds that the host gives an approved call to start, or to be asked about again
@@ -30,7 +30,7 @@ _choosing = threading.Lock()  # the tasks of a step run in one process
 
 
 def wanted(signoff: Signoff, config: RunnableConfig) -> bool:
-    if signoff.server is None:
+    if signoff.server is None or signoff.remote:  # it is for those who decide by resume
         return False
     try:
         return _BOOLEAN.validate_python(config.get("configurable", {}).get(OPTION))
@@ -38,7 +38,7 @@ def wanted(signoff: Signoff, config: RunnableConfig) -> bool:
         return signoff.settings.one_by_one
 
 
-def take_place(ledger: Ledger, request: Request, config: RunnableConfig) -> None:
+def take_place(ledger: AnyLedger, request: Request, config: RunnableConfig) -> None:
     """Returns if this task is to show its pending request. Otherwise it pauses unseen."""
     step = _step(config["configurable"])
     with _choosing:
@@ -83,7 +83,7 @@ def unattended(waiting: list[Request], showing: Collection[str | None]) -> list[
     return [r for r in hidden if not any(place.startswith(f"{r.origin.place}|") for place in places)]
 
 
-def dismiss_host(ledger: Ledger, waiting: list[Request]) -> None:
+def dismiss_host(ledger: AnyLedger, waiting: list[Request]) -> None:
     """For the waker, when no interrupt shows a request: the next run must choose another host."""
     for request in _in_line(waiting):
         if host := _host(_of_step(ledger, request.origin.conversation, request.origin.details["step"])):
@@ -94,7 +94,7 @@ def _in_line(waiting: list[Request]) -> list[Request]:
     return [r for r in waiting if r.status == "pending" and "step" in r.origin.details]
 
 
-def shown_before(ledger: Ledger, request: Request) -> Request | None:
+def shown_before(ledger: AnyLedger, request: Request) -> Request | None:
     """The request whose place this one has taken in the client."""
     if "step" not in request.origin.details:
         return None
@@ -107,7 +107,7 @@ def _step(configurable: Mapping[str, Any]) -> str:
     return str(configurable.get(private.CHECKPOINT_MAP, {}).get(""))
 
 
-def _of_step(ledger: Ledger, conversation: str, step: str) -> list[Request]:
+def _of_step(ledger: AnyLedger, conversation: str, step: str) -> list[Request]:
     found = ledger.of_conversation(conversation, get_args(Status))
     return [request for request in found if request.origin.details.get("step") == step]
 

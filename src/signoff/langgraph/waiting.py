@@ -14,12 +14,14 @@ from signoff.core.request import Notes, Person, Request, Status, digest
 from signoff.deployment import Signoff
 from signoff.errors import Conflict, Forbidden, Invalid
 from signoff.langgraph import private
+from signoff.langgraph.api import WAKE
 from signoff.ledger.ledger import Answer
 
 _ECHO = (
     "The same answer was given before, and LangGraph may be replaying it. "
     'Resume by interrupt id, or add the revision: {{"type": "approve", "revision": {}}}.'
 )
+_ELSEWHERE = "A resume here decides nothing. Decide at {}"
 
 
 def first_shown(task: str) -> Notes:
@@ -32,8 +34,15 @@ def _first_interrupt(task: str) -> str:
 
 def shown_for(signoff: Signoff, request: Request, error: str | None = None) -> views.Interrupt:
     """The value of the interrupt with which a request waits."""
-    steps = signoff.ledger.steps(request.id) if request.plan else ()
-    return plan_views.interrupt_value(request, steps, signoff.people.everyone(), error)
+    steps = signoff.requests.steps(request.id) if request.plan else ()
+    if signoff.remote is None:
+        return plan_views.interrupt_value(request, steps, signoff.people.everyone(), error)
+    value = plan_views.interrupt_value(request, steps, None, error)
+    if not request.is_question:
+        value["decide_at"] = link = f"{signoff.remote.inbox}/{request.id}"
+        value["warning"] = f"{value['warning'] or ''} {_ELSEWHERE.format(link)}".strip()
+        value["config"] = dict.fromkeys(value["config"], False)
+    return value
 
 
 def _ask(signoff: Signoff, request: Request, error: str | None = None) -> Any:
@@ -61,7 +70,7 @@ def counting_answers(signoff: Signoff, request: Request, task: str, heard: list[
             task=task, interrupt_id=shown.id, revision=shown.value["revision"], answers=len(heard)
         )
         if request.origin.details | showing != request.origin.details:
-            signoff.ledger.note(request.id, showing)
+            signoff.requests.note(request.id, showing)
         raise
 
 
@@ -74,7 +83,7 @@ def in_process(
     counted, to a request that was showing, can be a decision. A request may ask again within one pass of its
     task, so the count, `heard`, belongs to the pass.
     """
-    ledger = signoff.ledger
+    ledger = signoff.requests
     person = Person(request.requester, operator=signoff.people.is_operator(request.requester))
     shown, error = request.origin.details, None
     listening = not new and shown.get("task") == task
@@ -85,7 +94,9 @@ def in_process(
         while True:
             value = _ask(signoff, request, error)
             heard.append(digest(value))
-            if not listening or len(heard) != shown.get("answers", 0) + 1:
+            if value == WAKE:
+                error = None
+            if value == WAKE or not listening or len(heard) != shown.get("answers", 0) + 1:
                 continue
             # LangGraph hands an answer for the task's first interrupt to its later ones too.
             revision = shown.get("revision", 1) if by_last_id or not by_id else 1
@@ -108,6 +119,6 @@ def in_process(
 def _heard_nearby(signoff: Signoff, request: Request) -> list[str]:
     """A bare answer stays with the outermost task, so a sub-agent's later requests can hear it again."""
     root, nested, _ = request.origin.place.partition("|")
-    others = signoff.ledger.of_conversation(request.origin.conversation, get_args(Status)) if nested else []
+    others = signoff.requests.of_conversation(request.origin.conversation, get_args(Status)) if nested else []
     nearby = (other.origin for other in others if other.origin.place.startswith(f"{root}|"))
     return [answer for origin in nearby for answer in origin.details.get("bare", ())]

@@ -33,10 +33,14 @@ def problem(signoff: Signoff, position: Position) -> str | None:
     if position.graph_id is None or signoff.server:
         return None
     auth = private.served_auth()
-    if auth is None and signoff.people.login == "local":
+    if auth is None and signoff.people.login == "local" and not signoff.remote:
         return None  # one operator, who answers by resuming, as in-process
     app = MOUNT_LINE if "app" in json.loads(os.environ.get("LANGGRAPH_HTTP") or "{}") else APP_LINE
-    missing = [app] if is_protected(auth) else [AUTH_LINE if auth is None else PROTECT_LINE, app]
+    missing = (
+        [app]
+        if is_protected(auth) or (signoff.remote and auth is None)
+        else [AUTH_LINE if auth is None else PROTECT_LINE, app]
+    )
     found = f"it needs approval, and this server's set-up lacks {', and '.join(missing)}"
     logger.error("A call was refused: %s.", found)
     return found
@@ -52,4 +56,4 @@ def take_on(signoff: Signoff, request: Request, position: Position) -> Request:
     """Hand the waker a request that was opened before the project added Signoff's app."""
     if request.origin.wake or not (signoff.server and position.graph_id and position.can_pause):
         return request
-    return signoff.ledger.wake_at(request.id, position.graph_id)
+    return signoff.requests.wake_at(request.id, position.graph_id)

@@ -236,7 +236,9 @@ def _dropped(value: Any, kept: Any) -> Iterator[Any]:
 
 def conversations_of_erased(db: Database) -> set[str]:
     """Those that a server still has, as far as the ledger knows."""
-    known = requests.c.thread_id.in_(select(tables.threads.c.id))
+    known = requests.c.thread_id.in_(
+        select(tables.threads.c.id).where(tables.threads.c.id.not_like("http/%"))
+    )
     with db.read() as connection:
         return set(
             connection.scalars(select(requests.c.thread_id).where(requests.c.erased_at.is_not(None), known))

@@ -18,7 +18,7 @@ from signoff.core import batches, execution, grants, opening, plans, proposals, 
 from signoff.core.batches import Together
 from signoff.core.change import Change, Event, decided
 from signoff.core.decisions import fold
-from signoff.core.execution import Claim, Outcome, Outdated
+from signoff.core.execution import Claim, Holder, Outcome, Outdated
 from signoff.core.limits import check_showable
 from signoff.core.opening import MustAsk, Submission, Waiting
 from signoff.core.proposals import Draft, Proposal, Reserved
@@ -36,13 +36,14 @@ from signoff.core.request import (
     Status,
     Verdict,
 )
-from signoff.core.tools import Toolbox, asked_by, reread
+from signoff.core.tools import Submitter, Toolbox, asked_by, reread
 from signoff.core.transitions import call_off
 from signoff.errors import Conflict, Forbidden, Invalid, NotFound, StaleRevision, Unavailable
 from signoff.ledger import audit, freezes, prompts, run_settings, store
 from signoff.ledger import plans as stored_plans
 from signoff.ledger.database import Database
 from signoff.ledger.grants import Grants
+from signoff.ledger.listing import latest_of_conversation
 from signoff.ledger.previews import Previews
 from signoff.ledger.saving import Saver, change_of
 from signoff.ledger.world import NEVER, Read, Rules, World
@@ -122,6 +123,27 @@ class Ledger:
         """Oldest first."""
         with self.db.read() as connection:
             return store.of_conversation(connection, conversation, statuses)
+
+    def last_turn(self, conversation: str) -> str | None:
+        """That of its newest request that a person was asked about."""
+        return (latest_of_conversation(self.db, conversation) or (None, None))[1]
+
+    def run_config_of(self, conversation: str) -> str | None:
+        return run_settings.of_conversation(self.db, conversation)
+
+    def denies_outright(self, call: Call, submitter: Submitter) -> bool:
+        """Whatever its facts are. The policy in memory may be an old one, so the newest confirms a denial."""
+        who = submitter.requester, submitter.agent
+        likely = self.rules(self.db.read, 0).judge(call, *who, {})
+        return likely.denies_outright and self.look("").judge(call, *who).denies_outright
+
+    def needs_no_facts(self, call: Call, submitter: Submitter) -> bool:
+        return self.look("").judge(call, submitter.requester, submitter.agent).needs_no_facts
+
+    def follow(self, holder: Holder, *, tick: bool) -> Holder | None:
+        """How that call stands now."""
+        request = self.find(holder.id)
+        return Holder.of(self.tick_if_due(request) if tick else request) if request else None
 
     def freeze_on(self, request: Request) -> freezes.Freeze | None:
         with self.db.read() as connection:
@@ -295,8 +317,11 @@ class Ledger:
         with asked_by(request.requester, request.origin.conversation):
             return tool.revise(request.call, changes)
 
-    def refresh(self, request: Request, reading: Reading | None = None, look: World | None = None) -> Request:
-        """A pending request with today's facts, policy and roles. Call it before showing one."""
+    def refresh(self, request: Request, reading: Reading | None = None, look: object = None) -> Request:
+        """A pending request with today's facts, policy and roles. Call it before showing one.
+
+        `look` is what `look` has just returned for it, if the caller has that.
+        """
         if request.status != "pending":
             return request
         steps = self.steps(request.id) if request.plan else []
@@ -311,7 +336,7 @@ class Ledger:
             return change.new
 
         # Nearly always nothing has changed, and no writer need wait.
-        update(trial := Change.of(request, steps), look or self.look(request.id))
+        update(trial := Change.of(request, steps), look if isinstance(look, World) else self.look(request.id))
         if trial.must_be_saved:
             with self._command(request.id) as (change, world):
                 request = update(change, world)
@@ -427,6 +452,10 @@ class Ledger:
         """Apply a deadline or a lapsed lease, if one is due."""
         with self._command(request_id) as (change, world):
             return change.step(execution.advance(change.new, world.now))
+
+    def tick_if_due(self, request: Request) -> Request:
+        """There may be no server to notice that a worker has died."""
+        return request if execution.advance(request, self.clock()) is request else self.tick(request.id)
 
     def sweep(self, *, leases: bool = True) -> int:
         """Expire, escalate and give up on dead workers. Returns how many requests were due."""

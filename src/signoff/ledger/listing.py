@@ -62,7 +62,7 @@ class Awaits(NamedTuple):
     status: Status | Literal["delayed"]
     escalated: bool
     rules: list[tuple[Sequence[str], bool]] | None  # unmet, as (roles, self-approval); None for a question
-    voters: list[str]  # who can add nothing: they have approved, or the call is for them
+    voters: list[str]
 
     @classmethod
     def of(cls, request: Request) -> "Awaits | None":
@@ -73,21 +73,18 @@ class Awaits(NamedTuple):
         pending = request.status == "pending"
         roles = review.roles_wanted if pending else review.roles_for
         unmet = [v for v in request.review.verdicts if not pending or review.missing_for(request, v)]
-        voters = sorted(review.approvers(request)) if pending else []
-        if (user := request.origin.user) and not any(verdict.self_approval for verdict in unmet):
-            voters.append(user.lower())
         return cls(
             request.status,
             pending and request.review.escalated_at is not None,
             None if request.is_question else [(roles(request, v), v.self_approval) for v in unmet],
-            voters,
+            sorted(review.approvers(request)) if pending else [],
         )
 
     def includes(self, person: Person, requester: str) -> bool:
         if self.rules is None:
             return person.name == requester and not person.audits
         helps = any(person.may_approve(roles, requester, alone) for roles, alone in self.rules)
-        return helps and {person.name, person.name.lower(), *person.ties}.isdisjoint(self.voters)
+        return helps and {person.name, *person.ties}.isdisjoint(self.voters)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ SEALED_IN_TURN = (
 
 def hide_in_earlier(connection: Connection, request: Request) -> None:
     """Take a new request's secrets out of the prompts of its conversation's earlier requests."""
-    if not (request.call.sealed and request.origin.via == "graph"):
+    if not (request.call.sealed and (request.origin.via == "graph" or request.origin.graph)):
         return
     bodies = connection.scalars(_LISTED, {"conversation": request.origin.conversation}).all()
     for old in map(Request.model_validate_json, bodies):

@@ -81,7 +81,8 @@ _UNSETTLED = (
 _OWN = (
     f"SELECT count(*) FROM signoff_requests WHERE requester = :requester AND {_OPEN}"
     " AND step_group IS NULL"
-    " AND NOT EXISTS (SELECT 1 FROM signoff_threads WHERE signoff_threads.id = thread_id) AND lane"
+    " AND (thread_id LIKE 'http/%'"
+    " OR NOT EXISTS (SELECT 1 FROM signoff_threads WHERE signoff_threads.id = thread_id)) AND lane"
 )
 _OPEN_CALLS = f"SELECT ({_OWN} IS NULL) + ({_OWN} IN (SELECT lane FROM signoff_lanes))"
 # With its columns named, SQLAlchemy keeps a statement's row type from one execution to the next.

@@ -65,7 +65,9 @@ def _refuse_unsafe(ours: Settings) -> None:
     theirs = private.aegra("settings").settings
     login = getattr(private.served_auth(), "signoff_login", None)
     unsafe = {
-        "SIGNOFF_DATABASE_URL must be set, because processes share the ledger": not ours.database_url,
+        "SIGNOFF_DATABASE_URL must be set, because processes share the ledger": not (
+            ours.database_url or (ours.server and login == "project")
+        ),
         "SIGNOFF_AUTH must be tokens": ours.auth != "tokens" and login != "project",
         "FF_V2_EVENT_STREAMING must be false, because its commands route skips the auth handlers": (
             theirs.event_streaming.FF_V2_EVENT_STREAMING

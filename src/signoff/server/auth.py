@@ -114,7 +114,8 @@ class Protected(Auth):
         person = Person(user.identity, tuple(str(name).strip().lower() for name in names))
         # Roles are remembered in memory, so with several processes one of them could be out of date.
         signoff = entry.chosen()
-        if signoff and signoff.server and not signoff.server.shared and signoff.people.is_news(person):
+        decides = signoff and signoff.server and not (signoff.server.shared or signoff.remote)
+        if signoff and decides and signoff.people.is_news(person):
             await asyncio.to_thread(signoff.people.saw, person)
         return person
 

@@ -41,17 +41,17 @@ def check_option(run: NewRun) -> None:
 
 def _resolve(signoff: Signoff, person: Person, thread_id: str, grace: float) -> None:
     """Agent Chat UI's Mark as Resolved sends the graph to its end, which a paused task ignores."""
-    for request in signoff.ledger.of_conversation(thread_id, ("pending",)):
-        signoff.ledger.withdraw(request.id, person, "resume", wake_in=grace)
+    for request in signoff.requests.of_conversation(thread_id, ("pending",)):
+        signoff.requests.withdraw(request.id, person, "resume", wake_in=grace)
 
 
 def _correct(signoff: Signoff, thread_id: str, messages: list[Any], made_up: list[Any]) -> None:
     """With a new message, Agent Chat UI reports each waiting call as "Successfully handled"."""
-    by_call = {r.origin.call_id: r for r in signoff.ledger.of_conversation(thread_id, get_args(Status))}
+    by_call = {r.origin.call_id: r for r in signoff.requests.of_conversation(thread_id, get_args(Status))}
     for message in made_up:
         if (request := by_call.get(message.get("tool_call_id"))) is None:
             continue
-        if (request := supersede(signoff.ledger, request)).status in OPEN:
+        if (request := supersede(signoff.requests, request)).status in OPEN:
             messages.remove(message)  # the gate answers it
         else:
             ok = request.status in ("done", "answered")

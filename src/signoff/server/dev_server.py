@@ -38,7 +38,8 @@ class DevServer(GraphServer):
 
     async def start(self) -> None:
         await super().start()
-        await asyncio.to_thread(self.signoff.wakeups.recover)
+        if not self.signoff.remote:
+            await asyncio.to_thread(self.signoff.wakeups.recover)
         self._tested = private.adapt_dev_server(wake_queue=self.signoff.settings.wake_queue)
 
     def jobs(self) -> Iterator[Job]:
@@ -47,12 +48,15 @@ class DevServer(GraphServer):
             yield partial(asyncio.to_thread, _revive_saver), 0.5
 
     async def recover(self) -> None:
+        if self.signoff.remote:  # not at the start, since that server may be away
+            await asyncio.to_thread(self.signoff.wakeups.recover)
         for deletion in await asyncio.to_thread(self.signoff.wakeups.deletions):
             try:
                 await self._delete_again(deletion)
             except httpx.HTTPError as error:
                 logger.warning("Thread %s could not be deleted again (%r).", deletion.thread_id, error)
-        await self._courier.recover()
+        if not self.signoff.remote:
+            await self._courier.recover()
         for row in await self.api_as("system").paused_threads():
             await asyncio.to_thread(self._adopt, row)
 
@@ -69,7 +73,7 @@ class DevServer(GraphServer):
     def _adopt(self, row: Args) -> None:
         """A thread may have paused before the app was added, or after the backup that was restored."""
         if shown := next(filter(request_shown, _listed_interrupts(row).values()), None):
-            request = self.signoff.ledger.find(shown["request_id"])
+            request = self.signoff.requests.find(shown["request_id"])
             if request is None or request.origin.wake is None:
                 self.signoff.wakeups.adopt(row["thread_id"], shown["requester"], row["metadata"]["graph_id"])
 
@@ -87,7 +91,7 @@ class DevServer(GraphServer):
 
     async def _remake_row(self, api: Api, wakeup: Wakeup) -> Args | None:
         """None if the thread was deleted on purpose, or if nothing needs it."""
-        waiting = await asyncio.to_thread(self.signoff.ledger.of_conversation, wakeup.id)
+        waiting = await asyncio.to_thread(self.signoff.requests.of_conversation, wakeup.id)
         since = min((request.created_at.timestamp() for request in waiting), default=wakeup.touched_at)
         needed = wakeup.recovering or waiting
         if not needed or await asyncio.to_thread(self.signoff.wakeups.was_deleted, wakeup.id, since):

@@ -21,12 +21,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from signoff.core.request import Args, Person
 from signoff.core.tools import Tool
 from signoff.deployment import Signoff
-from signoff.errors import Forbidden, NotFound, SetupError, Unauthenticated
+from signoff.errors import Forbidden, NotFound, SetupError, Unauthenticated, Unavailable
+from signoff.gateway.offers import Tools
 from signoff.identity.callers import Caller
 from signoff.langgraph import discovery, private, wiring
 from signoff.langgraph.api import Api, ThreadState
 from signoff.langgraph.tool import gated
 from signoff.ledger import discards, restores
+from signoff.ledger.remote import RemoteWakeups
 from signoff.ledger.wakeups import LEASE_SECONDS, Wakeup, Wakeups
 from signoff.server.auth import Protected
 from signoff.server.host import Host, Job
@@ -63,6 +65,23 @@ class GraphServer(Host):
         self.app.add_middleware(_Deletions, wakeups=self.signoff.wakeups)
         self.serve(os.environ.get("LANGGRAPH_API_URL") or "a LangGraph server", self.gated_tools)
 
+    def serve(self, address: str, tools: Tools) -> None:
+        if self.signoff.remote:  # the inbox and the ledger's jobs are on that server, so only the waker runs
+            self.run_beside_app()
+        else:
+            super().serve(address, tools)
+
+    def prepare_ledger(self) -> None:
+        if (remote := self.signoff.remote) is None:
+            return super().prepare_ledger()
+        if self.signoff.settings.policy:
+            logger.warning("SIGNOFF_POLICY is not used. With SIGNOFF_SERVER, that server's policy decides.")
+        try:
+            remote.check_access()
+        except Unavailable as error:
+            logger.warning("%s No gated call starts until it is back.", error)
+        return None
+
     async def start(self) -> None:
         self.signoff.server = self  # a server may import its app twice, and starts only one of them
         self._loop = asyncio.get_running_loop()
@@ -71,16 +90,22 @@ class GraphServer(Host):
 
     def _check_wiring(self) -> None:
         auth = private.served_auth()
+        self.graphs = self.served_graphs()
+        if auth is None and self.signoff.remote:  # nothing is decided here, so it needs no login
+            self.signoff.people.login = "project"
+            return
         if not wiring.is_protected(auth):
             line = wiring.AUTH_LINE if auth is None else wiring.PROTECT_LINE
             raise SetupError(f"Signoff's app would serve the inbox with no login and no roles. Add {line}.")
-        self.auth, self.graphs = auth, self.served_graphs()
+        self.auth = auth
         if auth.signoff_login == "project":
             self.signoff.people.login = "project"
         self.signoff.tools.search_with(self._tools_of)
 
     def jobs(self) -> Iterator[Job]:
-        yield self._wake_due, 0.1
+        yield self._wake_due, 0.4 if self.signoff.remote else 0.1
+        if self.signoff.remote:
+            return
         yield self._courier.step, 0.25
         yield self._discard_next, 1
         yield partial(asyncio.to_thread, self._note_head), 0.5
@@ -266,7 +291,7 @@ class GraphServer(Host):
 class _Deletions:
     """Stores a thread's deletion in the ledger before the client hears of it, so that it survives a crash."""
 
-    def __init__(self, app: ASGIApp, wakeups: Wakeups) -> None:
+    def __init__(self, app: ASGIApp, wakeups: Wakeups | RemoteWakeups) -> None:
         self._app, self._wakeups = app, wakeups
         # The dev server finds a row's position, awaits, and then removes or patches whichever row is there.
         self._one_at_a_time = asyncio.Lock()

@@ -49,7 +49,11 @@ class Host:
 
     def serve(self, address: str, tools: Tools) -> None:
         """Add the routes and the lifespan to the app. `tools` are for MCP clients. Raises `SetupError`."""
-        self._lock = server_lock.take(self.signoff.db, alone=not self.shared, address=address)
+        self._lock = server_lock.take(self.signoff.ledger.db, alone=not self.shared, address=address)
+        self.run_beside_app()
+        install(self.app, self.signoff, tools)
+
+    def run_beside_app(self) -> None:
         self.app.add_middleware(Guard, signoff=self.signoff)  # added last, so it comes first
         theirs = self.app.router.lifespan_context
 
@@ -60,7 +64,6 @@ class Host:
                 yield state
 
         self.app.router.lifespan_context = lifespan
-        install(self.app, self.signoff, tools)
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -80,12 +83,12 @@ class Host:
                 await jobs
 
     async def start(self) -> None:
-        await asyncio.to_thread(self._prepare_ledger)
-
-    def _prepare_ledger(self) -> None:
-        signoff = self.signoff
-        for name in unknown_names():
+        for name in await asyncio.to_thread(unknown_names):
             logger.warning("%s", name)
+        await asyncio.to_thread(self.prepare_ledger)
+
+    def prepare_ledger(self) -> None:
+        signoff = self.signoff
         sign_on.check(signoff.settings, signoff.people.login)
         signoff.db.open()
         self._join_deployment()

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextlib import AbstractContextManager, nullcontext, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,10 +12,9 @@ from signoff.core.limits import check_limits, leaves
 from signoff.core.request import Person
 from signoff.core.views import request_shown
 from signoff.deployment import Server, Signoff
-from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError
+from signoff.errors import Conflict, Forbidden, Invalid, NotFound, SignoffError, Unavailable
 from signoff.identity.callers import Caller
 from signoff.langgraph.api import WAKE, Api, Json, ThreadState
-from signoff.ledger import run_settings
 from signoff.ledger.ledger import Answer
 from signoff.ledger.listing import latest_of_conversation
 from signoff.server import clients
@@ -38,7 +38,7 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
         given = [key for key in ("resume", "update", "goto") if (run.command or {}).get(key) is not None]
         if own_login and run.command is not None and not given:
             raise Invalid('The command is empty. To answer, send {"resume": {interrupt_id: decision}}.')
-        if "resume" in given:
+        if "resume" in given and not server.signoff.remote:  # there, a resume is no decision
             only_wakes = await _record(server, caller.person, _as_seen_by(server, caller, allowed), run)
         else:
             await clients.adapt_chat_ui_run(
@@ -58,7 +58,7 @@ async def prepare_run(server: Server, caller: Caller, run: NewRun, allowed: Json
 
 def first_run(signoff: Signoff, thread_id: str) -> Json | None:
     """What the gate kept of the run that made the thread's requests."""
-    kept = run_settings.of_conversation(signoff.db, thread_id)
+    kept = signoff.requests.run_config_of(thread_id)
     return first if kept and "run" in (first := json.loads(kept)) else None
 
 
@@ -69,25 +69,34 @@ def _as_seen_by(server: Server, caller: Caller, allowed: Json | None) -> Api:
 async def look_again(server: Server, thread_id: Any) -> None:
     """Have the waker check the thread, since a change to it can leave a request with no task that waits."""
     if thread_id:
-        await asyncio.to_thread(server.signoff.wakeups.nudge, str(thread_id))
+        with _unless_remote_is_away(server):
+            await asyncio.to_thread(server.signoff.wakeups.nudge, str(thread_id))
+
+
+def _unless_remote_is_away(server: Server) -> AbstractContextManager[None]:
+    """A project goes on without the server that has its ledger. Only its gated calls cannot."""
+    return suppress(Unavailable) if server.signoff.remote else nullcontext()
 
 
 async def check_owner(
     server: Server, caller: Caller, thread_id: Any, allowed: Json | None, *, resuming: bool = False
 ) -> None:
     """Refuse the id of another person's thread, also if a crash has lost its row and kept its checkpoints."""
-    ledger, person = server.signoff.ledger, caller.person
-    owner = thread_id and await asyncio.to_thread(server.signoff.wakeups.owner, str(thread_id))
+    signoff, person = server.signoff, caller.person
+    owner = None
+    # Rows that a crash has lost are made again once the server has recovered.
+    with _unless_remote_is_away(server) if server.recovered.is_set() else nullcontext():
+        owner = thread_id and await asyncio.to_thread(signoff.wakeups.owner, str(thread_id))
     if not owner or owner == person.name or caller.skips_handlers:
         return
     if await _as_seen_by(server, caller, allowed).thread(str(thread_id)):
         return  # the project's handlers share it with them
-    for request in (
-        await asyncio.to_thread(ledger.of_conversation, str(thread_id), ["pending"]) if resuming else ()
-    ):
+    if signoff.remote or not resuming:
+        raise NotFound(_NOT_YOURS)
+    for request in await asyncio.to_thread(signoff.ledger.of_conversation, str(thread_id), ["pending"]):
         if review.may_see(request, person):
             refusal = Forbidden(f"This thread is not yours. Decide at /api/approvals/{request.id}/decision.")
-            await asyncio.to_thread(ledger.refused, request.id, person, "resume", refusal)
+            await asyncio.to_thread(signoff.ledger.refused, request.id, person, "resume", refusal)
             raise refusal
     raise NotFound(_NOT_YOURS)
 

@@ -54,7 +54,7 @@ class Threads(Protocol):
 class Waker:
     def __init__(self, signoff: Signoff, threads: Threads) -> None:
         self._signoff, self._threads = signoff, threads
-        self._ledger, self._wakeups = signoff.ledger, signoff.wakeups
+        self._ledger, self._wakeups = signoff.requests, signoff.wakeups
         self._following: dict[str, tuple[float, Wakeup]] = {}  # by thread: when to look next, and its row
         self._woken: dict[str, tuple[float, list[Request]]] = {}  # by thread: until when, and what was open
 

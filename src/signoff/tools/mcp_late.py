@@ -132,7 +132,7 @@ class LateTools:
         if not (self._down or self._arrived):
             return step
         position = locate(name, args, call_id, step.state, step.runtime.config)
-        request = self._signoff.ledger.find(position.request_id)
+        request = self._signoff.requests.find(position.request_id)
         tool = self._tool_for(request.call) if request else self._arrived.get(name)
         if tool and request and isinstance(tool.inner, _Absent) and not position.superseded:
             self._hold(request, tool.inner.problem)

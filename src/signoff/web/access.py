@@ -87,7 +87,8 @@ def bearer(authorization: str | None) -> str:
 def account_holder(signoff: Signoff, authorization: str | None, cookie: str | None = None) -> Caller:
     """Looks in the database each time, so a removal holds at once and an outage gives 503."""
     if signoff.settings.auth == "local":
-        signoff.db.ping()
+        if not signoff.remote:
+            signoff.db.ping()
         return Caller(LOCAL)
     if (token := bearer(authorization)) and (person := signoff.accounts.by_token(token)):
         return Caller(person)

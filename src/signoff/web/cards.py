@@ -58,7 +58,8 @@ def must_be_decided_alone(request: Request) -> bool:
 
 def row(request: Request, me: Person, people: People) -> Args:
     view, awaits = views.view(request, me, people), listing.Awaits.of(request)
-    for_me = bool(awaits and awaits.includes(me, request.requester)) and not review.tied_approver(request, me)
+    is_awaited = view["may_decide"] and bool(awaits and awaits.includes(me, request.requester))
+    for_me = is_awaited and not review.tied_approver(request, me)
     my_turn = for_me and request.status == "pending"
     return {
         **view,

@@ -22,6 +22,7 @@ from signoff.core.request import OPEN, Status
 from signoff.deployment import Signoff
 from signoff.errors import Forbidden, Unavailable
 from signoff.ledger import delays, insights, outbox, server_lock
+from signoff.ledger.wakeups import Wakeups
 from signoff.notify.webhooks import receivers
 from signoff.web.routing import Deployment, Me, new_router
 
@@ -107,7 +108,7 @@ class LedgerCollector(Collector):
         yield GaugeMetricFamily(
             "signoff_waker_lag_seconds",
             "How long the most overdue wake-up of a paused run has waited",
-            self._signoff.wakeups.lag(),
+            Wakeups(db, self._signoff.clock).lag(),
         )
         yield GaugeMetricFamily("signoff_running_calls", "Calls that are running", counts["running"])
         yield GaugeMetricFamily(
