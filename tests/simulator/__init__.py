@@ -1,1 +1,1 @@
-"""A deterministic simulator over the real ledger, executor, gateway and waker. See docs/development.md."""
+"""A deterministic simulator over the real ledger, executor, gateway and waker. See docs/design.md."""
