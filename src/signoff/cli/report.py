@@ -31,8 +31,9 @@ def report(
 ) -> None:
     """Report calls by tool and outcome, waits, the load on reviewers, and what budgets and grants saved.
 
-    JSON is what `GET /api/insights` returns. CSV has one figure in each row, and is UTF-8 with a byte order
-    mark. A name in it that a spreadsheet would read as a formula or a number starts with an apostrophe.
+    JSON is what `GET /api/insights` returns. CSV has one figure in each row, in the columns `table`, `day`,
+    `under`, `tool`, `rule`, `reviewer`, `figure`, `value` and `agent`. It is UTF-8 with a byte order mark. A
+    name in it that a spreadsheet would read as a formula or a number starts with an apostrophe.
     """
     from signoff.ledger import insights
 

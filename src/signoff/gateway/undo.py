@@ -47,6 +47,9 @@ def router(offers: Offers) -> APIRouter:
         """Ask for the plan that reverses one that has ended.
 
         It returns a new plan of yours, in reverse order, whose `not_undone` has the steps that it leaves.
+        Unless you are the requester or an admin, you need a role of each rule that asked about a step. If the
+        policy denies one of the undos, nothing opens. Once that plan has ended, asking again takes up the
+        steps that it left out or failed on.
         """
         plan = plans.find(signoff, me, id)
         opened = undo.ask(signoff.ledger, signoff.executor, Tools(signoff, offers), me, plan.id, "route")

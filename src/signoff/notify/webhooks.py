@@ -63,7 +63,14 @@ class _Event(AuditEvent):
 
 
 class Payload(TypedDict):
-    """The body that is posted for each audit event, signed as Standard Webhooks says."""
+    """The body that is posted for each audit event, signed as Standard Webhooks says.
+
+    A plan's own events are enough to follow it. It has `opened`, then `approved` unless the policy allows
+    every step, and `changed` when it needs a new look. It ends with `done` if every kept step is done, with
+    `failed` if a step has run and not all are done, and otherwise with `rejected`, `expired` or `cancelled`.
+    Settling an `unknown` step can turn `failed` into `done`. The `opened` event of a step has
+    `data.step.index`, counted from 0.
+    """
 
     id: str
     """The same for each repeat of one event, so a receiver can drop those."""

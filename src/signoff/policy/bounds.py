@@ -35,6 +35,13 @@ Cel = Annotated[str, Field(max_length=2000), AfterValidator(_compiles)]
 class Budget(BaseModel):
     """A budget limits how much may run in a span of time. One in a rule's `budget` belongs to that rule. One
     in a table `[budget.NAME]` is shared by the rules that name it, and always denies past its `max`.
+
+    A call that ran, failed or is `unknown` stays counted, and a retry is not counted again. Budgets of one
+    rule with the same `sum` and `by` count the same calls. Today's cap also holds for a request that was
+    already waiting.
+
+    Where one rule is split or several are merged, their spending counts for each new rule. A shared budget
+    starts from zero only under a new name, or for new values of `by`.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
