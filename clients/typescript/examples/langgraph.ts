@@ -39,8 +39,9 @@ const graph = new StateGraph(MessagesAnnotation)
   .addEdge("tools", "model")
   .compile();
 
+const instructions = { role: "system", content: "You work in customer support." };
 const { messages } = await graph.invoke(
-  { messages: [{ role: "user", content: process.argv.slice(2).join(" ") }] },
+  { messages: [instructions, { role: "user", content: process.argv.slice(2).join(" ") }] },
   { configurable: { thread_id: crypto.randomUUID() } },
 );
 console.log(messages.at(-1)?.text);

@@ -28,6 +28,7 @@ const { text } = await generateText({
   model: openai.chat("gpt-5.5"),
   tools: { refund },
   stopWhen: isStepCount(10),
+  instructions: "You work in customer support.",
   prompt: process.argv.slice(2).join(" "),
 });
 console.log(text);

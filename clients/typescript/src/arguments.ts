@@ -5,6 +5,8 @@ import { Invalid, SetupError } from "./errors.ts";
 import { isPlain, type Json, type JsonObject, kindOf, standIn, toJson } from "./json.ts";
 
 const MASK = "**********"; // which the server shows in place of a secret
+const SHAPING = ["type", "properties", "$ref", "allOf", "anyOf", "oneOf"]; // a JSON Schema has one of these
+const BACKTRACKS = /\(\?<?[=!]|\\[1-9k]/; // a look-around or a back-reference
 
 type Issue = { message: string; path?: readonly (PropertyKey | { key: PropertyKey })[] | undefined };
 type Validated<A> = { value: A; issues?: undefined } | { issues: readonly Issue[] };
@@ -20,7 +22,10 @@ interface Standard<A> {
 }
 
 /** A Standard Schema, such as zod's, or a JSON Schema. */
-export type Schema<A> = { readonly "~standard": Standard<A> } | (object & { readonly "~standard"?: never });
+export type Schema<A> =
+  | { readonly "~standard": Standard<A> }
+  | { readonly "~standard"?: never; readonly [keyword: string]: unknown } // written in place
+  | (object & { readonly "~standard"?: never }); // typed by an interface, such as JSONSchema7
 
 export class Arguments<A> {
   readonly #name: string;
@@ -32,11 +37,12 @@ export class Arguments<A> {
     this.#name = name;
     this.#secret = secret;
     this.#standard = schema?.["~standard"];
-    const form = this.#standard ? formOf(name, this.#standard) : schema;
-    if (form !== undefined && !isPlain(form)) {
+    // Any object is a valid JSON Schema, so a framework's wrapper would pass for one that allows every edit.
+    if (schema !== undefined && !this.#standard && !SHAPING.some((keyword) => keyword in Object(schema))) {
       throw new SetupError(`The schema of ${name} is neither a JSON Schema nor a Standard Schema.`);
     }
-    this.#form = form && this.#withSecrets(JSON.parse(JSON.stringify(form)));
+    const form = this.#standard ? formOf(name, this.#standard) : JSON.stringify(schema);
+    this.#form = form === undefined ? undefined : this.#withSecrets(JSON.parse(form));
   }
 
   /**
@@ -104,13 +110,18 @@ export function unmasked(shown: JsonObject, sent: JsonObject): JsonObject {
   return fill(shown, sent) as JsonObject;
 }
 
-function formOf(name: string, standard: Standard<unknown>): object | undefined {
+/** As JSON text. Undefined if the library cannot write JSON Schemas. */
+function formOf(name: string, standard: Standard<unknown>): string | undefined {
   try {
     // Otherwise zod refuses to describe a schema that has a date or a BigInt.
     const libraryOptions = { unrepresentable: "any" };
     const form = standard.jsonSchema?.input({ target: "draft-2020-12", libraryOptions });
     // A validator drops a name that it does not know, so an edit with a typing error would seem to count.
-    return form?.properties ? { additionalProperties: false, ...form } : form;
+    const closed = form?.properties ? { additionalProperties: false, ...form } : form;
+    // The server refuses a pattern that could take for ever. The validator here still applies it.
+    return JSON.stringify(closed, (key, value) =>
+      key === "pattern" && typeof value === "string" && BACKTRACKS.test(value) ? undefined : value,
+    );
   } catch (error) {
     throw new SetupError(`The schema of ${name} cannot be written as a JSON Schema: ${error}`);
   }
