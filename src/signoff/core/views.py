@@ -1,116 +1,192 @@
 """A request as others see it: in an interrupt, and over the routes."""
 
 from datetime import datetime
-from typing import Any, Literal, NotRequired, cast
+from typing import Annotated, Any, Literal, NotRequired, cast
 
+from pydantic import Field, with_config
 from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
 
 from signoff.core import presence, reasons, review, seats
+from signoff.core.descriptions import DOCUMENTED
 from signoff.core.reasons import Why
 from signoff.core.request import LOCAL, Args, DecisionType, Person, Request, Risk, Status, WouldHave
 
 People = review.Directory | None  # None where the accounts are not known
 
 
+@with_config(DOCUMENTED)
 class Summary(TypedDict):
     type: Literal["tool_approval", "question", "plan_approval"]
+    """Whether it is one call, a question from `ask_human`, or a plan."""
     revision: int
+    """Counts from 1, and goes up whenever what people must read changes. Approvals count on one revision."""
     tool_call_id: str | None
+    """The model's id for the call, if a graph made it."""
     name: str
+    """The tool's name."""
     args: Args
+    """The arguments, validated, with defaults filled in and with any edit. Secrets are masked."""
     description: str
+    """A summary of the call, for people."""
     facts: Args
+    """What the tool's preview returned."""
     hints: Args
+    """What an MCP server says of the tool."""
     risk: Risk
+    """The highest risk that its rules give it."""
     irreversible: bool
-    undoable: bool  # its tool has an undo
+    """Whether a rule marks it as impossible to undo."""
+    undoable: bool
+    """Whether its tool has an undo."""
     expires_at: str
-    delay: float | None  # seconds between its approval and its start
-    starts_at: str | None  # once it is approved: when that delay ends
+    """When it expires if nobody has decided it."""
+    delay: float | None
+    """Seconds between its approval and its start."""
+    starts_at: str | None
+    """When that delay ends, once it is approved."""
     allowed_decisions: list[DecisionType]
+    """The decisions that it takes."""
     requester: str
+    """Who made the call."""
     rules: list[str]
-    reasons: list[str]  # of those rules that give one
+    """The rules that apply to it. There can be several after an edit or a change of policy."""
+    reasons: list[str]
+    """The `reason` of each of those rules that gives one."""
     roles: list[str]
-    seats: list[str]  # of those rules that have them, such as "1 finance + 1 dba"
+    """The roles that may decide it."""
+    seats: list[str]
+    """The seats of each rule that has them, such as `1 finance + 1 dba`."""
     approvers: list[str]
+    """Who has approved this revision."""
     approvals_needed: int
-    roles_missing: list[str]  # whose approval would bring it closer to running
+    """How many approvals it needs in all."""
+    roles_missing: list[str]
+    """The roles whose approval would bring it closer to running."""
     approvals_missing: int
+    """How many approvals it still needs."""
     confirm: bool
+    """Whether it has a confirm step."""
     confirming: bool
+    """Whether this revision is that step."""
     warning: str | None
+    """What a reviewer should know first, such as that a budget or a freeze brought it here, today's accounts
+    can never approve it, its tool now refuses it, or the same call started within the last day."""
     changes: list[str]
-    # For a question
+    """Sentences on what has changed since it opened: the tool, a fact, the policy or an approver's role."""
     question: NotRequired[str]
+    """What is asked. Only a question has this field and the five after it."""
     answer_schema: NotRequired[Args]
+    """The JSON Schema of a valid answer."""
     answer_type: NotRequired[str]
+    """`text`, `number`, `boolean` or `choice`."""
     choices: NotRequired[list[str] | None]
+    """The answers to choose from."""
     minimum: NotRequired[float | None]
+    """The least that a number may be."""
     maximum: NotRequired[float | None]
+    """The most that a number may be."""
 
 
+@with_config(DOCUMENTED)
 class RecordedDecision(TypedDict):
     by: str
+    """Who decided."""
     type: DecisionType
+    """What they decided."""
     at: str
+    """When."""
     revision: int
+    """The revision that it applies to."""
     via: str
+    """The way that it came in, such as `resume`, `route`, `bulk`, `chat` or `slack`."""
     message: Any
+    """Their reason, or their response."""
     dropped: bool
+    """Whether it no longer counts."""
     grant: str | None
+    """The id of the grant through which it was made, if it was."""
 
 
-_For = TypedDict("_For", {"for": str | None})  # a name that a class cannot have as an attribute
+_User = Annotated[str | None, Field(description="The end user that an agent says it acts for.")]
+_For = TypedDict("_For", {"for": _User})  # a name that a class cannot have as an attribute
 
 
 class RequestView(Summary, _For):
-    """A request, as the routes return it."""
+    """A request is the record of one tool call, question or plan. Its times are in UTC, in ISO 8601."""
 
     id: str
+    """The request's id."""
     thread_id: str
-    plan_id: str | None  # of the plan that the request is, or is a step of
+    """The conversation that it belongs to."""
+    plan_id: str | None
+    """The id of the plan that it is, or is a step of."""
     via: Literal["graph", "mcp", "http", "undo"]
-    undoes: str | None  # the request that it reverses
-    undone_by: str | None  # the last request that was opened to reverse it, whatever came of that
-    agent: str  # the graph's id, or the account that calls over MCP or HTTP
-    would_have: WouldHave | None  # what a rule that is only observed would have done
-    caller_says: Args  # the caller's own `description` and `facts`, which nobody has checked
+    """The way that the call came in."""
+    undoes: str | None
+    """The request that it reverses."""
+    undone_by: str | None
+    """The last request that was opened to reverse it, whatever came of that."""
+    agent: str
+    """The graph's id, or the account that calls over MCP or HTTP."""
+    would_have: WouldHave | None
+    """What a rule that is only observed would have done."""
+    caller_says: Args
+    """An HTTP caller's own `description` and `facts`, which nobody has checked."""
     status: Status
+    """Where it stands."""
     original_args: Args
+    """The arguments before any edit."""
     original_facts: Args
+    """The facts when it opened."""
     args_schema: Args
-    layout: Args  # by the policy: the arguments shown as a `diff` and as `code`, and their `languages`
+    """The JSON Schema of the tool's arguments, which an edit must satisfy."""
+    layout: Args
+    """The arguments that the policy shows as a `diff` and as `code`, and their `languages`."""
     prompt: str
+    """The user's message that led to the call."""
     result: str | None
-    reason: str | None  # why it will not run: a reviewer's words, or why it was denied, cancelled or expired
+    """The start of the call's result, or why it did not run."""
+    reason: str | None
+    """Why it will not run: a reviewer's words, or why it was denied, cancelled or expired."""
     settled_by: str | None
+    """Who recorded its outcome, if that was unknown."""
     trace_id: str | None
     """The id of the OpenTelemetry trace that the call was made in."""
     created_at: str
-    erased_at: str | None  # if set, its arguments, facts, prompt, reasons and result are gone
+    """When it opened."""
+    erased_at: str | None
+    """When its arguments, facts, prompt, reasons and result were erased, if they were."""
     escalated: bool
-    restored: bool  # it was open when Signoff was restored from a backup, so it may have run already
+    """Whether it has waited past its rule's `escalate_after`."""
+    restored: bool
+    """Whether it was open when Signoff was restored from a backup, so that it may have run already."""
     decisions: list[RecordedDecision]
+    """Every decision on it, oldest first."""
     may_decide: bool
-    grantable: (
-        Args | None
-    )  # the rule's `max_for` in seconds and `max_calls`, if an approval may carry a grant
+    """Whether you may decide it."""
+    grantable: Args | None
+    """The rule's `max_for` in seconds and its `max_calls`, if an approval may carry a grant."""
 
 
 class Interrupt(Summary):
-    """The value of the interrupt with which a request waits."""
+    """A graph waits with one interrupt for each request. Its value shows the request as it stood when the run
+    paused, and its `response_schema` describes a valid answer.
+    """
 
     request_id: str
+    """The request's id."""
     error: NotRequired[str]
+    """Why an approved call still waits. With no server, it also says why the last answer was refused."""
     decide_at: NotRequired[str]
     """With `SIGNOFF_SERVER`: the page on that server where people decide."""
-    # LangChain's batched format, which Agent Chat UI shows
     action_requests: list[Args]
+    """The call in LangChain's batched format, which Agent Chat UI shows."""
     review_configs: list[Args]
-    # The older format, which Agent Inbox shows
+    """The allowed decisions in that format."""
     action_request: Args
+    """The call in the older format, which Agent Inbox shows."""
     config: dict[str, bool]
+    """The allowed decisions in the older format."""
 
 
 _INBOX_FLAGS = {
