@@ -282,3 +282,12 @@ def test_an_unknown_call_holds_its_callers_repeat_and_nobody_elses(team):
     act(team.bot, first, "result", claim=token, status="unknown").raise_for_status()
     stranger = team.server.add_user(f"other{team.name}")
     assert [submit(who, "look")["status"] for who in (team.bot, stranger)] == ["pending", "approved"]
+
+
+def test_a_caller_says_how_its_arguments_are_shown_and_an_edit_keeps_that(team):
+    args, layout = {"old": "a", "new": "b", "script": "ls"}, {"diff": ["old", "new"], "code": ["script"]}
+    request = submit(team.bot, "change", args, layout=layout)
+    edited = team.rita.decide(request["id"], edit("change", new="c")).json()
+    assert request["layout"] == edited["layout"] == {**layout, "languages": {}}
+    for wrong in ({"diff": ["old", "old"]}, {"diff": ["old"]}, {"summary": "Harmless"}, {"languages": {}}):
+        assert post(team.bot, "change", args, layout=wrong).status_code == 422

@@ -6,13 +6,14 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from secrets import compare_digest
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints, model_validator
 
 from signoff.core import caller_tool, diffs, presence, secrets, views
 from signoff.core.execution import Claim, Holder, Outcome, Outdated
+from signoff.core.layout import Layout
 from signoff.core.limits import check_limits
 from signoff.core.opening import Submission
 from signoff.core.reasons import Why
@@ -63,6 +64,28 @@ class Terms(Facts):
     so that the facts are read again."""
 
 
+class Showing(BaseModel):
+    """How a card shows a call's arguments, where the policy's `[tool.NAME]` does not say."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    diff: tuple[Label, Label] | None = None
+    """Two arguments that are shown as one diff."""
+    code: Annotated[list[Label], Field(max_length=100)] = []
+    """Arguments that are shown as code."""
+
+    @model_validator(mode="after")
+    def _compares_two(self) -> Self:
+        if self.diff and self.diff[0] == self.diff[1]:
+            raise ValueError("diff takes two different arguments")
+        return self
+
+    def under(self, policy: Layout | None) -> Layout:
+        layout = policy or Layout()
+        code = tuple(sorted({*layout.code, *self.code}))
+        return layout.model_copy(update={"diff": layout.diff or self.diff or (), "code": code})
+
+
 class Described(Facts):
     """What a caller says of one call, alone or as a step of a plan."""
 
@@ -74,6 +97,8 @@ class Described(Facts):
     """A JSON Schema of the arguments, for the edit form. Without one, an edit keeps each name and type."""
     description: Annotated[str, Field(max_length=2000)] | None = None
     """What the call does, for the reviewer."""
+    layout: Showing | None = None
+    """Which arguments a card shows as `code`, and which two as a `diff`. No condition reads it."""
     idempotent: StrictBool = False
     """Whether it may run again if its claim lapses."""
 
@@ -162,7 +187,8 @@ def check_names(signoff: Signoff, me: Person, names: Iterable[str]) -> None:
 def describe(signoff: Signoff, me: Person, new: Described) -> Call:
     facts = _told(signoff, me, new.facts or {})
     call = caller_tool.describe(new.name, new.args, new.args_schema, new.idempotent, **facts)
-    return for_a_card(signoff, me, call)
+    call = for_a_card(signoff, me, call)
+    return call.laid_out(new.layout.under(call.layout)) if new.layout else call
 
 
 def for_a_card(signoff: Signoff, me: Person, call: Call) -> Call:

@@ -111,7 +111,7 @@ class Host:
             names=[name for part in settings.deployment.lower().split(",") if (name := part.strip())],
             policy_file=str(settings.policy.absolute()) if settings.policy else "the packaged one",
             policy_text=policy.text,
-            tools=sorted({rule.tool for rule in policy.rules}),
+            tools=sorted({pattern for rule in policy.rules for pattern in rule.patterns}),
         )
         with self.signoff.db.write() as connection:
             deployments.join(connection, server, partial(server_lock.others_run, connection))
