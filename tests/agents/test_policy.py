@@ -21,6 +21,7 @@ from tests.inprocess import claim
 from tests.mcp_gateway.steps import start_task
 from tests.own_tools.pages import blocks
 from tests.plans.undoable import Office
+from tests.test_notices import hook  # noqa: F401
 
 TABLE = '[agent.billing]\ntools = ["refund", "lookup_*"]\n'
 
@@ -67,6 +68,8 @@ def test_names_have_no_letter_case_and_no_mode_lifts_the_list(top):
         ('tool = "refund"\nagent = "billing"\nwhen = "args.cents > 5"', None),
         ('tool = "refund"\nwhen = "args.cents > 5"', "is no argument of refund"),
         ('tool = "pay"\nagent = "billing"', "[agent.billing] lists no such tool"),
+        ('tool = "refund"\nagent = "billing."', "which is not billing"),
+        ('tool = "refund"\nagent = "\uff42illing"', "which is not billing"),
         ('tool = "send_*"', "matches no tool"),
         ('tool = "lookup_order"\nagent = "shop"', "matches no tool"),
     ],
@@ -79,6 +82,12 @@ def test_the_check_knows_which_tools_an_agent_has(rule, warning):
 def test_an_observed_rule_hides_no_rule_of_another_agent():
     rules = '[[rule]]\ntool = "pay"\nagent = "a"\nmode = "observe"\n[[rule]]\ntool = "pay"\nagent = "b"'
     assert find_warnings(parse_policy(rules, ""), {"pay": {}}) == []
+
+
+def test_the_doctor_warns_of_a_table_for_nobody(office, signoff):  # noqa: F811
+    Path("policy.toml").write_text("[agent.Ann]\n[agent.agent]\n[agent.biling]")
+    said = " ".join(signoff("doctor").output.split())
+    assert "[agent.biling] names no account" in said and said.count("names no account") == 1
 
 
 def test_a_misspelt_agent_is_found():
@@ -143,6 +152,16 @@ def test_two_graphs_repeat_each_others_call_only_if_they_share_the_tool(policy, 
     ledger.start(first.id, claim(first, "token"))
     ledger.finish(first.id, "token", Outcome("lose_track", "Gone."))
     assert opened("bank", code).status == status
+
+
+def test_a_notice_names_the_agent_and_not_its_end_user(policy, monkeypatch, hook):  # noqa: F811
+    monkeypatch.setenv("SIGNOFF_NOTIFY_URLS", hook.url)
+    monkeypatch.setenv("SIGNOFF_AUTH", "tokens")
+    policy("")
+    with Office() as office, office.signoff.db.read() as connection:
+        submit(SimpleNamespace(http=office.ann), "payout", **{"for": "Ada"})
+        [body] = connection.exec_driver_sql("SELECT body FROM signoff_notices").scalars()
+    assert "\nAgent: ann\n" in body and "Ada" not in body
 
 
 def test_agents_past_the_limit_share_a_label_unless_the_policy_names_them(office, monkeypatch):

@@ -32,6 +32,13 @@ def test_what_cannot_be_decided_in_slack_links_to_the_inbox(slack, team, tool, n
     assert ("planted" in everything) == sent
 
 
+def test_a_message_names_the_agent_and_its_end_user_only_with_the_arguments(slack, team):
+    for tool, sent in {"ship": True, "private": False}.items():
+        id = team.ask(tool, {"to": "ann"}, **{"for": "Ada Lovelace"})
+        message = slack.shows(id, f"Agent: {team.rob.request(id)['agent']}")
+        assert ("Ada Lovelace" in message.words) == sent
+
+
 def test_an_edit_into_a_rule_that_sends_no_arguments_sends_none(slack, team):
     slack.shows(id := team.ask("pay", {"amount": 2000, "to": "ann"}))
     team.rob.decide(id, edit("pay", amount=13, to="planted")).raise_for_status()

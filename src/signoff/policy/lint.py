@@ -1,6 +1,7 @@
 """Finds rules that are valid, but cannot do what their author meant."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -97,6 +98,10 @@ def _problems(policy: Policy, position: int, tools: Mapping[str, Args]) -> Itera
 
     open_to_it = [tool for tool, n in taken_by.items() if not n]
     known = [tool for tool in open_to_it if not policy.may_mean_another_tool(rule, tool)]
+    meant = unicodedata.normalize("NFKC", rule.agent or "").strip(".;。")
+    if not table and meant in policy.agents:
+        yield f"is for the agent {rule.agent}, which is not {meant}"
+
     for name in _unguarded(_tree(rule)):
         if lacking := [tool for tool in known if name not in tools[tool]]:
             yield f"reads args.{name}, which is no argument of {', '.join(lacking)}: that denies the call"

@@ -52,7 +52,7 @@ class Message:
     def notice(self, headline: str, members: list[str]) -> Args:
         """It has no buttons, and mentions these members. Like the opening, it is never updated."""
         text = f"{headline}. {self.opening()['text']}"
-        lines = [line(text), line(self._for())]
+        lines = [line(text), *self._agent(), line(self._for())]
         for member in members:
             lines[-1]["elements"] += [{"type": "text", "text": " "}, {"type": "user", "user_id": member}]
         return {"text": text, "blocks": [rich(*lines, self._link())], "parse": "none"}
@@ -60,7 +60,7 @@ class Message:
     def whole(self) -> Args:
         request = self.request
         lines = [line(f"{self.subject} ({request['risk']} risk)", bold=True), line(self.standing)]
-        lines += [line(f"Agent: {request['agent']}")] if request["agent"] else []
+        lines += self._agent()
         lines.append(line(f"Asked by {request['requester']}. Revision {request['revision']}."))
         if pending := request["status"] == "pending":
             missing = f"Approvals missing: {request['approvals_missing']}. " * bool(request["roles"])
@@ -78,6 +78,9 @@ class Message:
             buttons = [self._button("approve", "primary"), self._button("reject", "danger")]
             blocks.append({"type": "actions", "elements": buttons})
         return {**self.opening(), "blocks": blocks}
+
+    def _agent(self) -> list[Args]:
+        return [line(f"Agent: {agent}")] if (agent := self.request["agent"]) else []
 
     def _for(self) -> str:
         request = self.request

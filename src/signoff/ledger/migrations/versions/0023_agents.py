@@ -23,13 +23,14 @@ def upgrade() -> None:
         connection.execute(sa.text("UPDATE signoff_summaries SET agent = :agent WHERE id = :id"), values)
         after = rows[-1].seq
     listed = sa.text("lane IS NOT NULL")
-    op.create_index(
-        "signoff_requests_agent",
-        "signoff_requests",
-        ["agent", "lane", "status", "seq"],
-        sqlite_where=listed,
-        postgresql_where=listed,
-    )
+    for order in ("seq", "moved"):  # the API's, and the inbox's
+        op.create_index(
+            f"signoff_requests_agent_{order}",
+            "signoff_requests",
+            ["agent", "lane", "status", order],
+            sqlite_where=listed,
+            postgresql_where=listed,
+        )
     op.create_index("signoff_summaries_agent", "signoff_summaries", ["agent", "day"])
 
     of_request = sa.text("SELECT agent FROM signoff_summaries WHERE id = :request_id")
