@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from secrets import token_urlsafe
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired, cast
 
 from fastapi import Depends, Query
 from pydantic import BaseModel, ConfigDict, Field
@@ -35,8 +35,11 @@ class Dated(RequestView):
 
 class CallView(Dated):
     output: Any  # the `result` of a call that is done, as its caller reported it
-    claim: str | None  # set if this message has claimed the call. `args` then has its secrets too
-    lease: float | None
+    claim: NotRequired[str | None]
+    """Only if the message had a `claim`. It is null unless the message has claimed the call, and `args` then
+    has its secrets too."""
+    lease: NotRequired[float | None]
+    """With `claim`: seconds until it lapses, unless it is renewed."""
 
 
 class ClaimView(RequestView):
@@ -93,7 +96,9 @@ def open_call(
     request = calls.open_call(signoff, me, call, token)
     kind, stored = request.execution.output or ("", "")
     output = json.loads(stored) if kind == "json" else None
-    reply = CallView(**_dated(signoff, request, me), output=output, claim=None, lease=None)
+    reply = cast(CallView, {**_dated(signoff, request, me), "output": output})
+    if token:  # the client of 0.2 runs its function if a reply has `claim`, even a null one
+        reply |= {"claim": None, "lease": None}
     if token and request.status == "running" and calls.holds(request, token):
         reply |= {
             "claim": token,
