@@ -127,7 +127,7 @@ def plan(company: Company, file: Path) -> None:
         "The carrier lost a day. Refund a tenth of each late order, and tell the customers.",
         call("propose_plan", title="Make up for three late orders", steps=steps),
     )
-    with company.picture(file, company.ada, f"/inbox/{id}", 1090) as page:
+    with company.picture(file, company.ada, f"/inbox/{id}", 1125) as page:
         expect(page.locator(".plan-rows > li")).to_have_count(len(LATE_ORDERS))
         page.get_by_role("checkbox", name="Include: Chloe").uncheck()
         expect(page.locator("[data-kept]")).to_contain_text("6 of 9")
