@@ -5,7 +5,8 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import (
     ConfigDict,
@@ -22,9 +23,23 @@ from typing_extensions import TypedDict
 from signoff_client.diffs import as_facts
 from signoff_client.errors import NOT_KEPT, Invalid, Json, SetupError, ending_of
 
+Names = str | Iterable[str]
+
+# What a framework passes to a tool beside the model's arguments, by package and class.
+_CONTEXTS = {
+    ("agents", "RunContextWrapper"),
+    ("pydantic_ai", "RunContext"),
+    ("langgraph", "ToolRuntime"),
+    ("langchain_core", "RunnableConfig"),
+    ("fastmcp", "Context"),
+    ("mcp", "Context"),
+}
+
 
 class Parameters:
-    def __init__(self, function: Callable[..., Any], name: str, secret: Iterable[str] = ()) -> None:
+    def __init__(
+        self, function: Callable[..., Any], name: str, secret: Names = (), ignore: Names = ()
+    ) -> None:
         self._signature = inspect.signature(function)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise SetupError(f"{name} is a generator, so its work would be done after its claim has ended.")
@@ -33,21 +48,21 @@ class Parameters:
             raise SetupError(f"{name} takes *args or **kwargs. Name each argument, so that it can be shown.")
         if parameters and parameters[0].name in ("self", "cls"):
             del parameters[0]
+        self._names = [one.name for one in parameters]
+        ignored = _among(self._names, ignore, "ignore", name)
         try:
-            hints = get_type_hints(function, include_extras=True)
-            fields = {one.name: hints.get(one.name, Any) for one in parameters}
+            hints = _hints(function, without=ignored)
+            fields = {one: hints.get(one, Any) for one in self._names if one not in ignored}
+            fields = {one: hint for one, hint in fields.items() if not _is_context(hint)}
             shape = with_config(ConfigDict(extra="forbid"))(TypedDict(name, fields))  # type: ignore[operator]
             self._adapter: TypeAdapter[Json] = TypeAdapter(shape)
             self.schema = self._adapter.json_schema()
         except (PydanticUserError, NameError) as error:
             cause = str(error).partition("\n")[0]
             raise SetupError(f"An argument of {name} cannot be sent as JSON: {cause}") from None
-        for one in [secret] if isinstance(secret, str) else secret:
-            if one not in fields:
-                known = ", ".join(fields) or "none"
-                raise SetupError(f"secret names {one}, which is no argument of {name}. It takes: {known}.")
+        for one in _among(list(fields), secret, "secret", name):
             self.schema["properties"][one]["writeOnly"] = True
-        self._names, self._returns = list(fields), hints.get("return", Any)
+        self._sent, self._returns = list(fields), hints.get("return", Any)
 
     def bind(self, args: tuple[Any, ...], kwargs: Json) -> inspect.BoundArguments:
         bound = self._signature.bind(*args, **kwargs)
@@ -55,11 +70,12 @@ class Parameters:
         return bound
 
     def named(self, bound: inspect.BoundArguments) -> Json:
+        """With the arguments that are not sent, from which a key or the end user's name may come."""
         return {name: bound.arguments[name] for name in self._names}
 
     def to_json(self, named: Json) -> Json:
         try:
-            values = self._adapter.validate_python(named)
+            values = self._adapter.validate_python({name: named[name] for name in self._sent})
             sent: Json = to_jsonable_python(_numbers(self._adapter.dump_python(values, by_alias=True)))
         except ValueError as error:
             raise _invalid(error) from None
@@ -82,6 +98,34 @@ class Parameters:
             with suppress(PydanticUserError, ValidationError):
                 return TypeAdapter(self._returns).validate_json(json.dumps(output))
         raise ending_of(request)
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _among(known: list[str], names: Names, option: str, function: str) -> list[str]:
+    for one in (found := listed(names)):
+        if one not in known:
+            takes = ", ".join(known) or "none"
+            raise SetupError(f"{option} names {one}, which is no argument of {function}. It takes: {takes}.")
+    return found
+
+
+def _hints(function: Callable[..., Any], without: list[str]) -> Json:
+    """The type of an ignored argument is not looked up, since it may be imported for type checkers only."""
+    annotations = {k: v for k, v in getattr(function, "__annotations__", {}).items() if k not in without}
+    stand_in: Any = SimpleNamespace(__annotations__=annotations, __wrapped__=function)
+    return get_type_hints(stand_in, include_extras=True)
+
+
+def _is_context(hint: Any) -> bool:
+    if (origin := get_origin(hint)) is Annotated:
+        return _is_context(get_args(hint)[0])
+    if origin in (Union, UnionType):
+        return all(_is_context(one) for one in get_args(hint) if one is not type(None))
+    kinds = getattr(origin or hint, "__mro__", ())
+    return any((kind.__module__.partition(".")[0], kind.__name__) in _CONTEXTS for kind in kinds)
 
 
 def result_to_json(value: Any) -> Any:

@@ -8,9 +8,9 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from signoff_client import errors
@@ -77,6 +77,20 @@ Steps = Generator[Message | float, Any, T]
 
 
 @dataclass
+class Version:
+    """The ledger's version in the last reply. Facts that are read now are at least that new."""
+
+    as_of: int | None = None
+
+
+class Reader(NamedTuple):
+    """A function's `subject` and `facts`. Each takes the arguments as JSON."""
+
+    subject: Callable[[Json], Any] | None = None
+    facts: Callable[[Json], Json] | None = None
+
+
+@dataclass
 class Session:
     """What a call and a plan share: one request, and the patience to see it through."""
 
@@ -85,6 +99,7 @@ class Session:
     timeout: float | None
     keyed: bool  # the caller gave a key, so a later call can join the same request
     id: str = ""
+    version: Version = field(default_factory=Version)
 
     def give_up(self, error: BaseException) -> Steps[None]:
         """After a failure to get the claim, withdraw the request if nobody could use its approval."""
@@ -105,7 +120,9 @@ class Session:
         while True:
             reply: Reply = yield message
             if isinstance(reply, Response) and reply.status < 500:
-                return _read(reply)
+                body = _body_of(reply)
+                self.version.as_of = body.get("as_of", self.version.as_of)
+                return body
             cause = f"HTTP {reply.status}" if isinstance(reply, Response) else reply
             if first_failure is None:
                 first_failure = time.monotonic()
@@ -117,35 +134,65 @@ class Session:
 
 @dataclass
 class Exchange(Session):
-    """One call of a gated function."""
+    """One call of a gated function. `request` is its request, as it was last read."""
 
-    def __post_init__(self) -> None:
-        self._claim = {"claim": secrets.token_urlsafe()}
+    reader: Reader = field(default_factory=Reader)
+    request: Json = field(default_factory=dict)
+    token: str = field(default_factory=secrets.token_urlsafe)  # of its claim
 
     def until_claimed(self) -> Steps[Json]:
-        """Returns the claim, or else the request of an earlier call that is done."""
-        deadline = self._deadline()
-        request = yield from self._ask(Message("POST", "/api/calls", self.body), deadline)
-        self.id = request["id"]
+        """Returns the request with its `claim`, or else without one if an earlier call is done."""
+        deadline, pause = self._deadline(), 0.01
+        opening = Message("POST", "/api/calls", {**self.body, "claim": self.token})
+        request = yield from self._read(opening, deadline)
+        if request.get("claim"):
+            return request
         while request["status"] in _OPEN:
             if request["status"] == "approved" and (claim := (yield from self.claim())):
                 return claim
             if (left := deadline - time.monotonic()) <= 0:
                 raise self._still_waiting(request["name"], request)
-            if request["status"] != "pending":  # a delay, a freeze or another process holds it
-                yield min(1.0, left)
-            look = Message("GET", f"/api/approvals/{self.id}?wait={min(_WAIT, left):.2f}")
-            request = yield from self._ask(look, deadline)
+            if request["status"] != "pending":  # a delay, a freeze, its subject or another process holds it
+                yield min(pause := min(pause * 2, 1.0), left)
+            request = yield from self.look(min(_WAIT, left), deadline)
         if request["status"] != "done" or request["settled_by"] or request.get("erased_at"):
             raise ending_of(request)
-        if "output" not in request:
-            request = yield from self._ask(Message("POST", "/api/calls", self.body))
-        return request
+        return request if "output" in request else (yield from self._read(opening))
+
+    def look(self, wait: float = 0, deadline: float = float("inf")) -> Steps[Json]:
+        return self._read(Message("GET", f"/api/approvals/{self.id}?wait={wait:.2f}"), deadline)
 
     def claim(self) -> Steps[Json | None]:
+        claim = self._post("claim", **self._read_again())
         with suppress(Conflict):
-            return (yield from self._ask(self._post("claim")))
+            return (yield from self._read(claim))
         return None
+
+    def _read(self, message: Message, deadline: float = float("inf")) -> Steps[Json]:
+        self.request = yield from self._ask(message, deadline)
+        self.id = self.request["id"]
+        return self.request
+
+    def _read_again(self) -> Json:
+        """The subject and the facts as they are now, for the arguments as they were approved."""
+        subject, facts = self.reader
+        # Otherwise they are only words for the reviewer, and may hold a time of day, which always differs.
+        if not (subject or (facts and self.request["facts"])):
+            return {}
+        args = _unmasked(self.request["args"], self.request["original_args"], self.body["args"])
+        said = {"revision": self.request["revision"], "subject": subject and subject(args)}
+        if facts:
+            said["as_of"] = self.version.as_of  # taken first, so that no change in between is missed
+            said |= {"facts": facts(args), "volatile": self.body.get("volatile")}
+        return given(said)
+
+    def edit(self) -> str | None:
+        """If a reviewer has edited the call, a sentence that says so."""
+        if not any(decision["type"] == "edit" for decision in self.request["decisions"]):
+            return None
+        if self.request.get("claim"):  # the report failed, and a claim's arguments hold the secrets
+            return "A reviewer changed the arguments."
+        return f"A reviewer changed the arguments to {json.dumps(self.request['args'], ensure_ascii=False)}."
 
     def renewal(self, timeout: float) -> Message:
         return self._post("renew")._replace(timeout=timeout)
@@ -165,22 +212,22 @@ class Exchange(Session):
     def _report(self, status: str, result: Any) -> Steps[None]:
         report = self._post("result", status=status, result=result)
         try:
-            yield from self._ask(report)
+            yield from self._read(report)
         except Conflict:
             if not self.body["idempotent"]:
                 raise
             yield from self._ask(self._post("claim"))  # its claim lapsed, which put it back in the queue
-            yield from self._ask(report)
+            yield from self._read(report)
 
     def _post(self, action: str, **more: Any) -> Message:
-        return Message("POST", f"/api/calls/{self.id}/{action}", {**self._claim, **more})
+        return Message("POST", f"/api/calls/{self.id}/{action}", {"claim": self.token, **more})
 
 
 class PlanSession(Session):
     """One run of a plan. `plan` is the plan as it was last read."""
 
-    def open(self) -> Steps[None]:
-        self._until = self._deadline()
+    def open(self, readers: list[Reader]) -> Steps[None]:
+        self._until, self._readers = self._deadline(), readers
         self.plan = yield from self._ask(Message("POST", "/api/plans", self.body), self._until)
         self.id = self.plan["id"]
         self._ahead = enumerate(self.plan["steps"])
@@ -192,7 +239,10 @@ class PlanSession(Session):
             # The plan is read again only when a claim is refused, since a long one is large.
             index, step = next((one for one in self._ahead if one[1]["status"] in _OPEN), (0, None))
             if step and step["status"] == "approved" and self.plan["status"] == "running":
-                exchange = Exchange(self.body["steps"][index], self.patience, None, True, step["id"])
+                body, reader = self.body["steps"][index], self._readers[index]
+                exchange = Exchange(body, self.patience, None, True, step["id"], self.version, reader)
+                if any(reader):
+                    yield from exchange.look()
                 if claim := (yield from exchange.claim()):
                     return index, exchange, claim
             left = self._until - time.monotonic()
@@ -206,7 +256,21 @@ class PlanSession(Session):
         return None
 
 
-def _read(reply: Response) -> Json:
+def given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _unmasked(now: Any, at_first: Any, sent: Any) -> Any:
+    """A request shows its secrets as masks, so whatever was not edited is taken from what was sent."""
+    if now == at_first:
+        return sent
+    if all(isinstance(one, dict) for one in (now, at_first, sent)):
+        kept = now.keys() & at_first.keys() & sent.keys()
+        return {k: _unmasked(v, at_first[k], sent[k]) if k in kept else v for k, v in now.items()}
+    return now
+
+
+def _body_of(reply: Response) -> Json:
     if 200 <= reply.status < 300 and "status" in reply.body:
         return reply.body
     raise reply.refusal(f"The server does not answer as Signoff does (HTTP {reply.status}).")
