@@ -194,7 +194,7 @@ class Settings(BaseSettings):
     url: str = "http://127.0.0.1:2024"
     """The server that the `signoff` command talks to."""
     token: SecretStr | None = None
-    """The account's token that is sent to that server."""
+    """The account's token, which is sent to `SIGNOFF_URL` and `SIGNOFF_SERVER`."""
 
     @classmethod
     def settings_customise_sources(

@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StringConstraints, model_validator
 
 from signoff.core import caller_tool, diffs, presence, secrets, views
+from signoff.core.descriptions import Documented
 from signoff.core.execution import Claim, Holder, Outcome, Outdated
 from signoff.core.layout import Layout
 from signoff.core.limits import check_limits
@@ -42,12 +43,13 @@ User = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200, p
 _Subject = Annotated[str, Field(min_length=1, max_length=5000)]
 
 
-class Facts(BaseModel):
-    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+class Facts(Documented):
+    model_config = ConfigDict(extra="forbid")
 
     facts: Args | None = None
-    """What the caller has found out about the call, for the reviewer. Conditions read them only if the
-    policy says `facts = true` for this agent."""
+    """What the caller has found out about the call, for the reviewer. Conditions read them only if the policy
+    says `facts = true` for this agent. A value `{"$diff": {"old": …, "new": …}}` is shown as a diff of two
+    texts, and `{"$changes": {"before": […], "after": […], "key": "id"}}` as the rows that change."""
     subject: _Subject | Annotated[list[_Subject], Field(min_length=1, max_length=100)] | None = None
     """What the facts are about, such as `order:7`. A call that relies on facts does not start while another
     runs on its subject. The default is the tool, if the call has facts."""
@@ -90,17 +92,19 @@ class Described(Facts):
     """What a caller says of one call, alone or as a step of a plan."""
 
     name: Name
-    """The tool's name, by which the policy knows it."""
+    """The tool's name, by which the policy knows it: up to 128 of `A-Za-z0-9_.-`."""
     args: Args
     """Its arguments."""
     args_schema: Args | None = Field(default=None, alias="schema")
-    """A JSON Schema of the arguments, for the edit form. Without one, an edit keeps each name and type."""
+    """A JSON Schema of the arguments, for the edit form. Without one, an edit keeps each name and type. It
+    may be of draft 2020-12, 2019-09 or 7. A `$ref` must start with `#`, and a pattern can have no look-around
+    or back-reference."""
     description: Annotated[str, Field(max_length=2000)] | None = None
     """What the call does, for the reviewer."""
     layout: Showing | None = None
     """Which arguments a card shows as `code`, and which two as a `diff`. No condition reads it."""
     idempotent: StrictBool = False
-    """Whether it may run again if its claim lapses."""
+    """Whether it may run again if its claim lapses, up to five times in all."""
 
 
 class NewCall(Described, Terms):

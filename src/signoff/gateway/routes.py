@@ -7,9 +7,10 @@ from secrets import token_urlsafe
 from typing import Annotated, Any, NotRequired, cast
 
 from fastapi import Depends, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from signoff.core import secrets
+from signoff.core.descriptions import Documented
 from signoff.core.plan_views import PlanView
 from signoff.core.request import Person, Request
 from signoff.core.views import RequestView, view
@@ -26,15 +27,17 @@ router = new_router(prefix="/api", tags=["Signoff"])
 
 MAX_WAIT = 60
 Token = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[ -~]*$")]
-Wait = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait while it is pending")]
+Wait = Annotated[float, Query(ge=0, le=MAX_WAIT, description="Seconds to wait while it is pending.")]
 
 
 class Dated(RequestView):
-    as_of: int  # the ledger's version. Send it with facts that you read after this reply
+    as_of: int
+    """The ledger's version. Send it with facts that you read after this reply."""
 
 
 class CallView(Dated):
-    output: Any  # the `result` of a call that is done, as its caller reported it
+    output: Any
+    """The `result` of a call that is done, as its caller reported it."""
     claim: NotRequired[str | None]
     """Only if the message had a `claim`. It is null unless the message has claimed the call, and `args` then
     has its secrets too."""
@@ -44,20 +47,25 @@ class CallView(Dated):
 
 class ClaimView(RequestView):
     claim: str
-    lease: float  # seconds until the claim lapses, unless it is renewed
+    """The token with which you renew the claim and report the result."""
+    lease: float
+    """Seconds until the claim lapses, unless it is renewed."""
 
 
-class _Body(BaseModel):
+class _Body(Documented):
     model_config = ConfigDict(extra="forbid")
 
 
 class Renewal(_Body):
     claim: Token
+    """The claim's token."""
 
 
 class Report(Renewal):
     status: calls.Ending
+    """What came of the call. Send `unknown` if it may or may not have had its effect."""
     result: Any = None
+    """What the tool returned, or its error."""
 
 
 def _view(signoff: Signoff, request: Request, me: Person) -> RequestView:
@@ -89,7 +97,12 @@ async def _refusal(signoff: Deployment, caller: Calling) -> Forbidden | None:
 def open_call(
     signoff: Deployment, me: Me, call: calls.NewCall, refusal: Annotated[Forbidden | None, Depends(_refusal)]
 ) -> CallView:
-    """Ask to run a tool of your own. The same key gives the same request."""
+    """Ask to run a tool of your own.
+
+    A key that you have used with another name or other arguments gets 409. A tool that the policy does not
+    let you call gets 403, and so does the name of one of the deployment's own tools, unless your
+    `[agent.NAME]` table lists it. Too many open calls get 429.
+    """
     if refusal and not signoff.ledger.find(calls.id_of(me, call)):  # a call that is already open goes on
         raise refusal
     token = token_urlsafe() if call.claim is True else call.claim or None
@@ -115,7 +128,12 @@ def open_plan(
     plan: http_plans.NewPlan,
     refusal: Annotated[Forbidden | None, Depends(_refusal)],
 ) -> PlanView:
-    """Ask to run several tools of your own, in order. The same key gives the same plan."""
+    """Ask to run several tools of your own, in order.
+
+    Once the plan is `running`, take the first step that is `approved`, and claim, renew and report it by its
+    `id`, as any call. A key that you have used with another title or other steps gets 409. If a step is
+    invalid or denied, nothing is opened, and a 422 names each such step in `fields`.
+    """
     if refusal and not signoff.ledger.find(http_plans.id_of(me, plan)):
         raise refusal
     return plans.view(signoff, me, http_plans.open_plan(signoff, me, plan).id)
@@ -123,14 +141,17 @@ def open_plan(
 
 @router.get("/approvals/{id}")
 async def get_approval(id: str, signoff: Deployment, me: Me, wait: Wait = 0) -> Dated:
-    """With its facts as they are now."""
+    """Read a request, with its facts as they are now, or wait for its decision."""
     request = await _once_decided(signoff, me, lambda: signoff.ledger.get(id, me), wait)
     return await in_thread(_dated, signoff, request, me)
 
 
 @router.get("/plans/{id}")
 async def get_plan(id: str, signoff: Deployment, me: Me, wait: Wait = 0) -> PlanView:
-    """With every step. Those that wait for a decision have their facts as they are now."""
+    """Read a plan with its steps, or wait for its decision.
+
+    The steps that wait for a decision have their facts as they are now.
+    """
     await _once_decided(signoff, me, lambda: plans.find(signoff, me, id), wait)
     return await in_thread(plans.view, signoff, me, id)
 
@@ -150,7 +171,17 @@ async def _once_decided(signoff: Signoff, me: Person, find: Callable[[], Request
 
 @router.post("/calls/{id}/claim")
 def claim(id: str, signoff: Deployment, me: Me, body: calls.NewClaim | None = None) -> ClaimView:
-    """Take the one right to run an approved call, with the `args` in the reply, secrets included."""
+    """Take the one right to run an approved call. It is for the call's requester.
+
+    Run the call only after a 200, and with the `args` of the reply, which have any edit and the real secrets.
+    The claim checks the policy, budgets, grants, freezes and facts again. It gives 409 if the call cannot
+    start now, as during a delay, or when a plan's step is out of turn. Then read the request and your facts
+    again, and go on waiting if it is `pending` or `approved`.
+
+    An approval that nobody claims is cancelled at the request's expiry or a day after the approval, whichever
+    is later. A step of a plan that asks waits until a day after the plan's expiry. A freeze does not stop
+    that clock.
+    """
     terms = body or calls.NewClaim()
     request = calls.claim(signoff, me, id, terms, terms.claim or token_urlsafe())
     claimed = _claimed(signoff, request, me)
@@ -160,11 +191,18 @@ def claim(id: str, signoff: Deployment, me: Me, body: calls.NewClaim | None = No
 
 @router.post("/calls/{id}/renew")
 def renew(id: str, signoff: Deployment, me: Me, body: Renewal) -> ClaimView:
-    """Keep a claim for another `lease`."""
+    """Keep a claim for another `lease`.
+
+    A claim that lapses, also while the server is away, or that passes `SIGNOFF_TOOL_TIMEOUT`, makes the
+    request `unknown`. An `idempotent` call whose claim lapses is `approved` again.
+    """
     return _claimed(signoff, calls.renew(signoff, me, id, body.claim), me)
 
 
 @router.post("/calls/{id}/result")
 def report(id: str, signoff: Deployment, me: Me, body: Report) -> Dated:
-    """Say what came of a claimed call."""
+    """Say what came of a claimed call.
+
+    It is safe to send again. A late result counts until a person has settled the request.
+    """
     return _dated(signoff, calls.report(signoff, me, id, body.claim, body.status, body.result), me)

@@ -17,8 +17,8 @@ _CALL = {"name", "tool", "args", "facts", "requester", "requester_roles", "agent
 
 
 class Case(BaseModel):
-    """The file that `signoff policy test` reads has a table `[[case]]` for each call. The keys before
-    `effect` describe the call. Each other key that is given must match the verdict.
+    """The file that `signoff policy test` reads has a table `[[case]]` for each call. Some keys describe the
+    call. Those that say what must happen are each compared with the verdict, if they are given.
     """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -51,7 +51,7 @@ class Case(BaseModel):
     approvals: int | dict[str, int] | None = None
     """The number of approvals, or the table of seats, that must be asked for."""
     roles: tuple[Name, ...] | None = None
-    """The roles that may decide, in any order."""
+    """The roles that must be asked, in any order."""
     risk: Annotated[Risk | None, Tidy] = None
     """The risk that it must have."""
     confirm: StrictBool | None = None
@@ -59,7 +59,7 @@ class Case(BaseModel):
     irreversible: StrictBool | None = None
     """Whether it must be marked as irreversible."""
     self_approval: StrictBool | None = None
-    """Whether its requester may decide it."""
+    """Whether its requester must be allowed to decide it."""
 
     @field_validator("approvals", mode="before")
     @classmethod
