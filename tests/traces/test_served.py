@@ -3,7 +3,9 @@
 from uuid import uuid4
 
 import pytest
+from opentelemetry.sdk.trace import TracerProvider
 
+from signoff_client import Client
 from tests.browser.model import StandIn, call
 from tests.callers.steps import act, step
 from tests.harness import APPROVE, Server, free_port, until
@@ -148,6 +150,22 @@ def test_an_http_caller_names_its_trace_once(server, collector):
     assert collector.story(caller.trace_id, 3) == ASKED
 
 
+async def test_the_python_client_sends_the_current_span(server, collector):
+    def free_tea(cups: int) -> int:
+        return cups
+
+    async def free_cake(slices: int) -> int:
+        return slices
+
+    client, tracer = Client(server.url), TracerProvider(shutdown_on_exit=False).get_tracer("test")
+    with tracer.start_as_current_span("blocking") as blocking:
+        assert client.gated(free_tea)(1) == 1
+    with tracer.start_as_current_span("awaited") as awaited:
+        assert await client.gated(free_cake)(2) == 2
+    for caller in (blocking, awaited):
+        assert collector.story(f"{caller.context.trace_id:032x}", 2) == ALLOWED
+
+
 def test_a_plan_over_http_has_a_run_for_each_step(server, collector):
     caller, client = Caller(), server.client()
     body = {"key": uuid4().hex, "title": "Pay twice", "steps": [step(), step(args={"amount": 6})]}
@@ -158,6 +176,7 @@ def test_a_plan_over_http_has_a_run_for_each_step(server, collector):
     assert collector.story(caller.trace_id, 4) == [ASKED[0], ("wait", "approved"), ASKED[2], ASKED[2]]
 
 
+@pytest.mark.system
 def test_a_project_that_keeps_its_ledger_here_has_the_same_spans_and_its_tool_is_in_that_trace(
     server, collector, tmp_path
 ):
