@@ -135,7 +135,10 @@ async def test_an_mcp_client_lists_and_calls_only_its_own_tools(office, label):
     async with connected(office.add_user("idle")) as client:
         assert [tool.name for tool in (await client.list_tools()).tools] == ["signoff_result"]
     assert office.effects(label) == ["2"]
-    assert office.narrow.http.post("/api/calls", json={"key": label, "name": "refund"}).status_code == 403
+    assert (
+        office.narrow.http.post("/api/calls", json={"key": label, "name": "refund", "args": {}}).status_code
+        == 403
+    )
 
 
 async def test_a_plan_with_a_step_that_is_not_listed_opens_nothing(office, label):
