@@ -106,6 +106,7 @@ class Rule:
 class Policy:
     def __init__(self, *rules):
         self.rules, self.text = rules, "\n".join(map(str, rules))
+        self.text += '\n[agent.ann]\ntools = ["*"]\nfacts = true'  # so that she can refund over HTTP too
         if any(rule.shared for rule in rules):
             self.text += (
                 f'\n[budget.order]\nsum = "args.amount"\nby = "args.order"\nmax = {SHARED}\nper = "365d"'
@@ -149,7 +150,11 @@ POLICIES = [
     Policy(Rule(grants=1)),
 ]
 # By a run's theme: the policies under which the most can go wrong.
-USUAL = {"plan": [ALLOW_CREDITS, ASK_PAST_A_CAP, ASK_TWO], "together": [ASK, ASK, ASK, ASK_TWO]}
+USUAL = {
+    "plan": [ALLOW_CREDITS, ASK_PAST_A_CAP, ASK_TWO],
+    "together": [ASK, ASK, ASK, ASK_TWO],
+    "facts over HTTP": [CAPPED, ASK, ASK_PAST_A_CAP],
+}
 DELAYS = [
     Policy(Rule(effect="allow", delay=4)),
     Policy(Rule(delay=3)),
@@ -160,5 +165,5 @@ DELAYS = [
 DENY = Policy(Rule(effect="deny"))
 # It means the same, though its one rule allows every call.
 UNLISTED = Policy(Rule(effect="deny"))
-UNLISTED.text = f"{ALLOW.text}\n[agent.agent]\ntools = []\n[agent.ann]\ntools = []"
+UNLISTED.text = f"{ALLOW.rules[0]}\n[agent.agent]\ntools = []\n[agent.ann]\ntools = []"
 BY_TEXT = {policy.text: policy for policy in [*POLICIES, *TIERS, *DELAYS, ALLOW_CREDITS, DENY, UNLISTED]}

@@ -191,9 +191,11 @@ class Promises:
         return {id for id, paid in self._simulation.bank.payments[order] if paid > said.paid}
 
     def _has_an_unsettled_twin(self, id):
-        calls = [self.requests[other]["call"] for other, status in self.status.items() if status == "unknown"]
-        own = self.requests[id]["call"]
-        return any((call["name"], call["args"]) == (own["name"], own["args"]) for call in calls)
+        def call(id):
+            request = self.requests[id]  # an HTTP caller's tools are its own, whatever they are called
+            return request["call"]["name"], request["call"]["args"], request["origin"]["via"] == "http"
+
+        return any(call(other) == call(id) for other, status in self.status.items() if status == "unknown")
 
     def _check_subject(self, id, order, approved):
         review = self.requests[id]["review"]

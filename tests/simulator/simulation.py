@@ -31,6 +31,7 @@ from tests.simulator.company import (
     TOOLS,
     UNLISTED,
     USUAL,
+    WITH_FACTS,
     Bank,
 )
 from tests.simulator.promises import Promises
@@ -41,7 +42,7 @@ from tests.simulator.undoing import Reversals
 
 ANN = Person("ann")
 # What a run is mostly about. Its seed picks one, in turn.
-THEMES = (*["calls"] * 6, "plan", "plan", "together", "in order", "delay", "undo")
+THEMES = (*["calls"] * 6, "plan", "plan", "together", "in order", "delay", "undo", "facts over HTTP")
 _SETTINGS = Settings.model_construct(tool_timeout=TIME_LIMIT)
 _MOST_STEPS = 2000  # for each caller and trouble
 
@@ -222,6 +223,9 @@ class Simulation:
             case "in order":
                 calls = [plan(TOOLS) if chance(0.15) else call(TOOLS) for _ in range(choice([2, 2, 3]))]
                 self.act(self.chat_in_order, *calls)
+            case "facts over HTTP":
+                for _ in range(choice([2, 2, 3])):
+                    self.act(self.http_caller, *call(WITH_FACTS))
             case "together":
                 self.act(self.chat, call(TOOLS), call(TOOLS))
         for _ in range(
@@ -317,7 +321,7 @@ class Simulation:
         call = self.promises.requests[id]["call"]
         if call["args"]["note"] not in self._repeated:
             self._repeated.add(call["args"]["note"])
-            if call["name"] in TOOLS:
+            if self.promises.requests[id]["origin"]["via"] != "http":
                 self.act(self.chat, (call["name"], call["args"]))
             else:
                 self.act(self.http_caller, call["name"], call["args"])
@@ -349,26 +353,42 @@ class Simulation:
             self.act(self.http_worker, id)
 
     def http_caller(self, name, args):
-        key = f"key-{next(self.numbers)}"
-        new = over_http.NewCall(key=key, name=name, args={"note": key, **args}, idempotent=name in IDEMPOTENT)
-        opened = self.ask(lambda process: over_http.open_call(process.signoff, ANN, new))
+        """Now and then it claims the call as it opens it."""
+        key, args = f"key-{next(self.numbers)}", dict(args)
+        token, at_once = f"token-{next(self.numbers)}", self.scheduler.chance(0.5)
+        terms = {"idempotent": name in IDEMPOTENT, **self._own_facts(name, args)}
+        new = over_http.NewCall(key=key, name=name, args={"note": key, **args}, **terms)
+        opened = self.ask(lambda p: over_http.open_call(p.signoff, ANN, new, token if at_once else None))
         if not isinstance(opened, Forbidden):
-            self.http_worker(opened.id)
+            self.http_worker(opened.id, token, opened)
 
-    def http_worker(self, id):
-        token = f"token-{next(self.numbers)}"
+    def _own_facts(self, name, args):
+        """A caller that names no version leaves it to the server to tell how old they are."""
+        if name not in WITH_FACTS:
+            return {}
+        as_of = self.ask(lambda p: over_http.version(p.signoff)) if self.scheduler.chance(0.6) else None
+        facts = self.bank.facts(args["order"])
+        return {"facts": facts, "subject": args["order"], "volatile": ["asked_at"], "as_of": as_of}
+
+    def http_worker(self, id, token=None, opened=None):
+        token = token or f"token-{next(self.numbers)}"
+        held = opened if opened and opened.status == "running" and over_http.holds(opened, token) else None
+
+        def claim():
+            request = self.promises.requests[id]
+            facts = self._own_facts(request["call"]["name"], request["call"]["args"])
+            terms = over_http.NewClaim(revision=request["review"]["revision"], **facts)
+            return self.ask(lambda process: over_http.claim(process.signoff, ANN, id, terms, token))
 
         def renew():
             while True:
                 self.scheduler.sleep(3)
                 self.ask(lambda process: over_http.renew(process.signoff, ANN, id, token))
 
-        while (status := self.promises.requests[id]["status"]) in OPEN:
+        while (status := self.promises.requests[id]["status"]) in OPEN or held:
             if self.promises.grant_of.get(id) and self.scheduler.chance(0.7):
                 self.revoke()  # between the grant's approval and the claim
-            claimed = status == "approved" and self.ask(
-                lambda p: over_http.claim(p.signoff, ANN, id, over_http.NewClaim(), token)
-            )
+            claimed, held = held or (status == "approved" and claim()), None
             if not claimed or isinstance(claimed, Conflict):
                 self.scheduler.sleep(1)
                 continue

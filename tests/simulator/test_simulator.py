@@ -7,10 +7,11 @@ from itertools import count
 
 import pytest
 
-from signoff.core import execution, plans, review, undo
+from signoff.core import caller_tool, execution, plans, review, undo
 from signoff.core.change import Event
 from signoff.deployment import Signoff
 from signoff.executor import Executor
+from signoff.gateway import calls
 from signoff.ledger.world import World
 from signoff.policy.rules import Policy
 from tests.simulator.simulation import THEMES, Simulation, run_seeds
@@ -62,6 +63,10 @@ def _whoever_moved_them(world, request, subjects, movers=World.movers):
     return movers(world, request, subjects)._replace(other=False)
 
 
+def _read_just_now(signoff, me, call, notes, as_of, checked, reading=calls._reading):
+    return reading(signoff, me, call, notes, calls.version(signoff), checked)
+
+
 def _stop_on_paper(plan, person, via):
     plan.step(plan.new, Event("withdrawn", person.name, {"via": via}))
 
@@ -91,6 +96,10 @@ GUARDS = {
         "stopped plan": (plans, "stop", _stop_on_paper, "its plan was stopped"),
         "facts from outside": (World, "movers", _whoever_moved_them, "today's facts"),
         "step that begins to ask": (review, "_moved_without_a_revision", _nothing, "never sent approve"),
+    },
+    "facts over HTTP": {
+        "age of a caller's facts": (calls, "_reading", _read_just_now, "today's facts"),
+        "facts on a claim": (caller_tool, "with_facts", lambda call, **_: call, "today's facts"),
     },
     "together": {"oldest first": (execution, "_behind_another", _nothing, "before an older call")},
     "in order": {
