@@ -140,3 +140,9 @@ def test_the_user_whom_a_call_is_for_cannot_approve_it_and_gains_nothing(team):
     own = submit(team.bot, "own", **{"for": name})
     assert user.decide(own["id"], APPROVE).status_code == 404
     assert team.rita.decide(submit(team.bot, "own", **{"for": "rita"})["id"], APPROVE).is_success
+
+
+def test_an_edited_call_is_not_claimed_on_the_subject_that_it_was_opened_with(team):
+    sent = {"key": "k", "subject": "order:5", "claim": True}
+    team.rita.decide(submit(team.bot, **sent)["id"], edit("pay", amount=6)).raise_for_status()
+    assert submit(team.bot, **sent)["claim"] is None

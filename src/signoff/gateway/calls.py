@@ -150,8 +150,9 @@ def open_call(signoff: Signoff, me: Person, new: NewCall, token: str | None = No
         raise Conflict(
             f"This key belongs to request {request_id}, which has another name or other arguments."
         )
-    # These facts are for the arguments as they were sent, which a reviewer may have edited since.
-    if found and token and (holds(found, token) or not _checks_facts(found.call, found.origin.details)):
+    # The facts and the subject are for the arguments as they were sent, which a reviewer may have edited.
+    needs_reading = request.call.facts or "subjects" in request.origin.details
+    if found and token and (holds(found, token) or not needs_reading):
         with suppress(Conflict):
             return claim(signoff, me, request_id, NewClaim(lease=new.lease), token)
         request = signoff.ledger.find(request_id) or request
