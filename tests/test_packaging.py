@@ -37,12 +37,23 @@ def test_the_wheel_holds_every_file_of_the_package(repository, wheel):
         assert any(part in name for name in held), part
 
 
+def test_the_wheel_holds_the_client_and_asks_no_index_for_it(repository, wheel):
+    with ZipFile(wheel) as archive:
+        held = {name for name in archive.namelist() if name.startswith("signoff_client/")}
+        [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("METADATA"))
+    source = repository / "clients/python/src"
+    assert held == {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
+    assert "Requires-Dist: signoff" not in metadata
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_sends_the_mail_that_was_approved(origin, repository, wheel, tmp_path):
     scripts = tmp_path / "venv" / "bin"
     target = wheel if origin == "wheel" else f"signoff @ git+{repository.as_uri()}"
     run(find_uv_bin(), "venv", "--python", sys.executable, scripts.parent)
     run(find_uv_bin(), "pip", "install", "--python", scripts / "python", target)
+    if origin == "wheel":  # the client can be installed beside it
+        run(find_uv_bin(), "pip", "install", "--python", scripts / "python", repository / "clients/python")
     assert str(scripts.parent) in run(scripts / "python", "-I", "-c", "import agent; print(agent.__file__)")
     server = Server(tmp_path / "elsewhere", packaged=True, scripts=scripts)
 

@@ -1,4 +1,4 @@
-"""`signoff.client`, and claims that lapse, against a real server."""
+"""`signoff.client`, and claims that lapse, against a real server. `tests/clients` has what clients share."""
 
 import asyncio
 import subprocess
@@ -12,11 +12,11 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel, SecretStr
 
-from signoff import OutcomeUnknown, SignoffError
+from signoff import SignoffError
 from signoff import client as lib
 from signoff.client import Client
 from tests.callers.steps import act, approved, at_once, pending, trail
-from tests.harness import APPROVE, edit, free_port, until
+from tests.harness import APPROVE, edit, until
 
 LEASE = 2  # of this module's server
 
@@ -75,29 +75,6 @@ def test_a_function_runs_once_with_the_edited_values_in_their_own_types(team, ga
     assert ran == [(payee, Decimal("0.1"), "none")]
 
 
-@pytest.mark.parametrize(
-    ("name", "answer", "error", "said"),
-    [
-        ("pay", {"type": "reject", "message": "Too much"}, lib.Rejected, "rita rejected pay.*Too much"),
-        ("pay", {"type": "respond", "message": "Use cash"}, lib.Answered, "Use cash"),
-        ("pay", "cancel", lib.Cancelled, "root withdrew"),
-        ("brief", None, lib.Expired, "expired"),
-        ("wipe", None, lib.Denied, "policy denies"),
-        ("send_email", None, SignoffError, "own tools"),
-    ],
-)
-def test_each_way_of_not_running_has_its_own_error(team, client, background, name, answer, error, said):
-    ran = []
-    result = background(client.gated(lambda amount: ran.append(amount), name=name), 5)
-    if answer == "cancel":
-        team.root.http.post(f"/api/approvals/{pending(team.bot)['id']}/cancel")
-    elif answer:
-        team.rita.decide(pending(team.bot)["id"], answer)
-    with pytest.raises(error, match=said):
-        result.result(60)
-    assert ran == []
-
-
 def test_a_caller_that_times_out_and_calls_again_from_many_threads_runs_once(team, gate):
     ran = []
 
@@ -124,20 +101,16 @@ def test_the_claim_is_renewed_for_as_long_as_the_function_runs(team, gate):
     assert trail(team.bot, request) == ["opened", "running", "done"]
 
 
-@pytest.mark.parametrize(
-    ("raised", "again"),
-    [(ValueError, lib.Failed), (OutcomeUnknown, lib.Unknown), (SystemExit, lib.Unknown)],
-)
-def test_an_error_is_reported_and_raised_and_its_key_never_runs_again(gate, raised, again):
+def test_a_function_that_is_interrupted_may_have_run_and_its_key_never_runs_again(gate):
     ran = []
 
     def look():
         ran.append(1)
-        raise raised("the bank hung up")
+        sys.exit("the bank hung up")
 
-    with pytest.raises(raised):
+    with pytest.raises(SystemExit):
         gate(look, key="k")()
-    with pytest.raises(again, match="the bank hung up"):
+    with pytest.raises(lib.Unknown, match="the bank hung up"):
         gate(look, key="k")()
     assert ran == [1]
 
@@ -192,7 +165,7 @@ def test_what_cannot_be_shown_as_it_would_run_is_refused_before_anyone_is_asked(
     assert team.bot.requests() == []
 
 
-def test_a_method_keeps_its_object_and_a_wrong_token_or_a_missing_server_is_named(team, client):
+def test_a_method_keeps_its_object(client):
     class Shop:
         price = 3
 
@@ -201,10 +174,6 @@ def test_a_method_keeps_its_object_and_a_wrong_token_or_a_missing_server_is_name
             return self.price * count
 
     assert Shop().look(2) == 6
-    with pytest.raises(SignoffError, match="token is not valid"):
-        Client(team.server.url, "wrong").gated(lambda: 1, name="look")()
-    with pytest.raises(SignoffError, match="does not answer"):
-        Client(f"http://127.0.0.1:{free_port()}", patience=0.2).gated(lambda: 1, name="look")()
 
 
 KILLED = """

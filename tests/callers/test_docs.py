@@ -1,4 +1,4 @@
-"""The examples in docs/http-callers.md and docs/production.md."""
+"""The examples in docs/other-agents.md, the Python client's README and docs/production.md."""
 
 import json
 import socket
@@ -16,28 +16,29 @@ from tests.harness import APPROVE, REJECT, clean_env, edit, free_port, until, wa
 from tests.harness.receiver import SECRET, Receiver
 from tests.own_tools.pages import blocks
 
-[CALL] = map(json.loads, blocks("http-callers.md", "json"))
+[CALL] = (json.loads(code) for code in blocks("other-agents.md", "json") if "pay_invoice" in code)
+[SCRIPT] = (code for code in blocks("other-agents.md", "python") if "pay_invoice" in code)
+[PLAN] = blocks("../clients/python/README.md", "python")
 
 
-def example(page, parts=1, **settings):
-    code = "".join(blocks(page, "python")[:parts])
+def example(code, **settings):
     command = [warm("python"), "-c", code]
     return subprocess.Popen(command, env=clean_env(**settings), stdout=subprocess.PIPE, text=True)
 
 
 def test_the_script_pays_once_however_often_it_is_started(team):
     settings = {"SIGNOFF_URL": team.server.url, "SIGNOFF_TOKEN": team.bot.token}
-    first = example("http-callers.md", **settings)
+    first = example(SCRIPT, **settings)
     try:
         team.rita.decide(pending(team.bot)["id"], edit("pay_invoice", amount=800)).raise_for_status()
         assert first.communicate(timeout=60)[0] == "Calling the bank\nPaid 800 for 2031-7.\n"
     finally:
         first.kill()
-    assert example("http-callers.md", **settings).communicate(timeout=60)[0] == "Paid 800 for 2031-7.\n"
+    assert example(SCRIPT, **settings).communicate(timeout=60)[0] == "Paid 800 for 2031-7.\n"
 
 
 def test_the_script_goes_on_with_a_plan(team):
-    script = example("http-callers.md", 2, SIGNOFF_URL=team.server.url, SIGNOFF_TOKEN=team.bot.token)
+    script = example(SCRIPT + PLAN, SIGNOFF_URL=team.server.url, SIGNOFF_TOKEN=team.bot.token)
     try:
         team.rita.decide(pending(team.bot)["id"], REJECT).raise_for_status()
         team.rita.decide(pending(team.bot)["id"], {**APPROVE, "skip": ["2031-8"]}).raise_for_status()
@@ -51,7 +52,7 @@ def test_the_script_goes_on_with_a_plan(team):
 def test_the_body_opens_a_request(team):
     request = team.bot.http.post("/api/calls", json=CALL).json()
     team.rita.decide(request["id"], APPROVE).raise_for_status()
-    assert act(team.bot, request, "claim").json()["args"] == CALL["args"]
+    assert act(team.bot, request, "claim", claim=CALL["claim"]).json()["args"] == CALL["args"]
 
 
 def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch, policy):
@@ -59,7 +60,7 @@ def test_the_receiver_takes_what_is_signed_and_the_event_is_as_shown(monkeypatch
     port = free_port()
     url, process = (
         f"http://127.0.0.1:{port}",
-        example("production.md", PORT=port, SIGNOFF_WEBHOOK_SECRET=SECRET),
+        example(blocks("production.md", "python")[0], PORT=port, SIGNOFF_WEBHOOK_SECRET=SECRET),
     )
 
     def listens():

@@ -52,27 +52,3 @@ def test_the_function_runs_once_and_ends_done_whichever_reply_is_lost(tmp_path, 
         assert [r["status"] for r in me.requests()] == ["done"]
         assert trail(me, request) == ["opened", "decided", "approved", "running", "done"]
     pool.shutdown()
-
-
-@pytest.mark.parametrize("idempotent", [False, True])
-def test_a_function_that_outlives_its_claim_in_an_outage_is_recorded_and_not_run_again(
-    tmp_path, database, idempotent
-):
-    server, elsewhere = (
-        Server(tmp_path, 'default = "allow"', gateway_only=True, SIGNOFF_LEASE=1, **database)
-        for _ in range(2)
-    )
-    ran = []
-
-    @Client(server.url).gated(idempotent=idempotent)
-    def pay():
-        ran.append(server.query("SELECT id FROM signoff_requests")[0].id)
-        server.kill()
-        with elsewhere:  # on a port where no renewal reaches it, so that the claim is sure to lapse
-            me = elsewhere.client()
-            until(lambda: me.request(ran[0])["status"] != "running")
-        server.start()
-
-    with server:
-        pay()
-        assert len(ran) == 1 and server.client().request(ran[0])["status"] == "done"

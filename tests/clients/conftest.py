@@ -18,7 +18,7 @@ tool = "brief"
 expires_after = "1s"
 
 [[rule]]
-tool = "refund"
+tool = "withdraw"
 when = "facts.balance >= args.amount"
 effect = "allow"
 """

@@ -272,11 +272,11 @@ def test_facts_that_are_only_words_are_read_once(agent):
 @pytest.mark.parametrize("trusted", [True])
 def test_a_call_waits_for_its_subject_and_is_judged_on_what_the_other_left(agent, proxy, subject):
     bank = {"balance": 8}
-    first = agent.call("refund", facts=True, subject=subject)
+    first = agent.call("withdraw", facts=True, subject=subject)
     first.facts = lambda args: bank
     first.starts()
     refused = proxy.seen.count(("claim", 409))
-    second = agent.call("refund", facts=True, subject=subject)
+    second = agent.call("withdraw", facts=True, subject=subject)
     assert [second.reads(**bank), second.reads(**bank)] == [5, 5]  # to open the call, and to claim it
     second.next("facts")
     assert proxy.seen.count(("claim", 409)) == refused + 1
