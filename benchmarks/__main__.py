@@ -7,6 +7,7 @@ from benchmarks import (
     conditions,
     cycle,
     gateway,
+    hook,
     inbox,
     insights,
     plans,
@@ -27,6 +28,7 @@ PARTS = {
     "conditions": conditions.main,
     "insights": insights.main,
     "gateway": gateway.main,
+    "hook": hook.main,
     "traces": traces.main,
     "memory": served.memory,
 }

@@ -24,7 +24,7 @@ def test_the_support_policy_passes_its_cases_with_no_warning(signoff, support):
 
 def test_the_coding_policy_passes_its_cases_with_no_warning(signoff):
     policy, cases = str(EXAMPLES / "coding.toml"), str(EXAMPLES / "coding.cases.toml")
-    assert "27 cases passed" in signoff("policy", "test", cases, "--policy", policy).output
+    assert "28 cases passed" in signoff("policy", "test", cases, "--policy", policy).output
     assert signoff("policy", "check", "--strict", policy).exit_code == 0
 
 
