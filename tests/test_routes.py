@@ -114,6 +114,7 @@ def test_openapi_describes_every_reply_of_signoffs_and_its_errors(client):
     assert len(replies) > 10 and all("$ref" in schema for schema in replies)
     schemas = document["components"]["schemas"]
     assert "stale_revision" in str(schemas["Refusal"])
+    assert all(field["description"] for field in schemas["RequestView"]["properties"].values())
     thread, [interrupt] = client.ask("publish_post title=Typed content=C")
     assert interrupt["value"].keys() <= schemas["ShownRequest"]["properties"].keys()
     assert client.requests(thread_id=thread)[0].keys() == set(schemas["RequestView"]["required"])

@@ -85,7 +85,7 @@ class Settings(BaseSettings):
 
     deployment: str = ""
     """A name that all servers of one ledger share. A server with another name refuses to start on that
-    ledger."""
+    ledger. `NEW,OLD` renames it."""
     data_dir: Path = Path(".signoff")
     """The folder for the SQLite files, and for `outbox/`, which has one `.eml` file for each mail."""
     database_url: SecretStr | None = None

@@ -51,7 +51,9 @@ class AuditEvent(TypedDict):
     reasons, `codes` has that reason's code and parameters under the same key, as in `"codes": {"result":
     {"code": "withdrawn", "params": {"who": "ann"}}}`. Events from 0.2 and before have only the text.
 
-    - `opened`: A call was made. It has the arguments and facts as shown, and the rule with its terms.
+    An erasure changes only the events that its request has had until then.
+
+    - `opened`: A call was made. It has the arguments and facts as shown, the agent, and the rule's terms.
     - `decided`: Someone decided. It has the type, the reason, the revision, the way in, and the arguments
       after.
     - `refused`: Someone's decision or other command on a request was refused, and why.
