@@ -3,15 +3,12 @@
 import json
 import shutil
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 from uuid import uuid4
 
-import httpx
 import pytest
 
-from tests.harness import APPROVE, ROOT, Server, clean_env, edit, until
+from tests.clients.harness import Proxy
+from tests.harness import APPROVE, ROOT, clean_env, edit, until
 from tests.harness.packages import run
 from tests.models.standin import Reply, StandIn
 from tests.own_tools.pages import blocks
@@ -19,12 +16,6 @@ from tests.own_tools.pages import blocks
 pytestmark = pytest.mark.system
 
 CLIENT = ROOT / "clients/typescript"
-POLICY = """
-[[rule]]
-tool = "look"
-effect = "allow"
-"""
-LEASE = 12  # the first renewal comes after a third of it at the latest, which leaves a loaded machine time
 PRELUDE = """
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
@@ -65,27 +56,15 @@ def compiled(project):
     run(project / "node_modules/.bin/tsc", *strict, *project.glob("*.ts"), cwd=project)
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    settings = {"SIGNOFF_AUTH": "tokens", "SIGNOFF_LEASE": LEASE}
-    with Server(tmp_path_factory.mktemp("server"), POLICY, gateway_only=True, **settings) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
+@pytest.fixture
 def rita(server):
-    return server.add_user("rita", "reviewer")
+    return server.rita
 
 
 @pytest.fixture
-def bot(server):
-    return server.add_user(f"bot{uuid4().hex[:8]}")
-
-
-@pytest.fixture
-def node(project, server, bot, request):
+def node(project, server, account, request):
     def start(*arguments, **settings):
-        env = clean_env(**{"SIGNOFF_URL": server.url, "SIGNOFF_TOKEN": bot.token, **settings})
+        env = clean_env(**{"SIGNOFF_URL": server.url, "SIGNOFF_TOKEN": account.token, **settings})
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         process = subprocess.Popen(["node", *arguments], cwd=project, env=env, text=True, **pipes)
         request.addfinalizer(lambda: (process.kill(), process.__exit__(None, None, None)))
@@ -99,17 +78,11 @@ def js(node):
     return lambda code, **settings: node("--input-type=module", "-e", PRELUDE + code, **settings)
 
 
-def pending(bot, process):
-    found = until(lambda: process.poll() is not None or bot.requests(status="pending"), 120)
+def pending(account, process):
+    found = until(lambda: process.poll() is not None or account.requests(status="pending"), 120)
     assert process.poll() is None, process.stderr.read()
     [request] = found
     return request
-
-
-def requests_of(bot):
-    """From the trail, since a list of requests leaves out those that ran unasked."""
-    events = bot.http.get("/api/audit").raise_for_status().json()["items"]
-    return [bot.request(one["request_id"]) for one in events if one["event"] == "opened"]
 
 
 def ended(process):
@@ -117,39 +90,6 @@ def ended(process):
     printed, errors = process.communicate(timeout=120)
     assert process.returncode == 0, errors
     return printed
-
-
-class Front(BaseHTTPRequestHandler):
-    """Passes each request on and notes it. A path under /moved is redirected to the same path without it."""
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        if self.path.startswith("/moved"):
-            reply = httpx.Response(307, headers={"location": self.path.removeprefix("/moved")})
-        else:
-            headers = {name: self.headers[name] for name in ("authorization", "content-type")}
-            reply = self.server.http.request(self.command, self.path, content=body, headers=headers)
-        self.server.seen.append(
-            SimpleNamespace(path=self.path, headers=self.headers, status=reply.status_code)
-        )
-        self.send_response(reply.status_code)
-        self.send_header("location", reply.headers.get("location", ""))
-        self.end_headers()
-        self.wfile.write(reply.content)
-
-    do_GET = do_POST
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def front(bot):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Front) as front:
-        front.http, front.seen, front.url = bot.http, [], f"http://127.0.0.1:{front.server_port}"
-        threading.Thread(target=front.serve_forever, args=(0.01,), daemon=True).start()
-        yield front
-        front.shutdown()
 
 
 # The package and its examples
@@ -162,16 +102,16 @@ def test_the_package_holds_only_what_was_built_and_depends_on_nothing(project):
     assert [key for key in stated if key.lower().endswith("dependencies")] == ["devDependencies"]
 
 
-def test_the_manuals_script_pays_once_however_often_it_is_started(compiled, node, bot, rita):
+def test_the_manuals_script_pays_once_however_often_it_is_started(compiled, node, account, rita):
     first = node("manual.js")
-    rita.decide(pending(bot, first)["id"], edit("pay_invoice", amount=800)).raise_for_status()
+    rita.decide(pending(account, first)["id"], edit("pay_invoice", amount=800)).raise_for_status()
     assert ended(first) == "Calling the bank\nPaid 800 for 2031-7.\n"
     assert ended(node("manual.js")) == "Paid 800 for 2031-7.\n"
 
 
-def test_the_plain_script_runs_the_steps_that_are_kept_once(compiled, node, bot, rita):
+def test_the_plain_script_runs_the_steps_that_are_kept_once(compiled, node, account, rita):
     first = node("script.js")
-    rita.decide(pending(bot, first)["id"], {**APPROVE, "skip": ["2031-8"]}).raise_for_status()
+    rita.decide(pending(account, first)["id"], {**APPROVE, "skip": ["2031-8"]}).raise_for_status()
     paid, left_out, done = ended(first).splitlines()
     assert (paid, done) == ("Calling the bank", "2031-9 done Paid 250 for 2031-9.")
     assert left_out.startswith("2031-8 cancelled")
@@ -179,29 +119,31 @@ def test_the_plain_script_runs_the_steps_that_are_kept_once(compiled, node, bot,
 
 
 @pytest.mark.parametrize("example", ["vercel-ai.js", "langgraph.js"])
-def test_a_frameworks_model_hears_of_an_edit_and_a_rejection(compiled, node, bot, rita, example):
+def test_a_frameworks_model_hears_of_an_edit_and_a_rejection(compiled, node, account, rita, example):
     with StandIn("compatible") as model:
-        model.script += [Reply([("refund", json.dumps({"order": "7", "amount": n}))]) for n in (900, 20)]
+        model.script += [
+            Reply([("issue_refund", json.dumps({"order": "7", "amount": n}))]) for n in (900, 20)
+        ]
         agent = node(example, "Refund them", **model.settings)
 
         def decide(decision):
-            return rita.decide(pending(bot, agent)["id"], decision)
+            return rita.decide(pending(account, agent)["id"], decision)
 
-        assert decide(edit("refund", amount=-1)).status_code == 422  # by zod's schema
-        decide(edit("refund", amount=800)).raise_for_status()
+        assert decide(edit("issue_refund", amount=-1)).status_code == 422  # by zod's schema
+        decide(edit("issue_refund", amount=800)).raise_for_status()
         decide({"type": "reject", "message": "Refunded already"}).raise_for_status()
         called, answer = ended(agent).splitlines()
     edited, rejected = [one for one in model.seen[-1]["messages"] if one["role"] == "tool"]
     assert (called, answer) == (f"Calling the bank for {edited['tool_call_id']}", "All done.")
     assert "A reviewer changed" in edited["content"] and "Refunded 800 on order 7." in edited["content"]
-    assert rejected["content"] == "rita rejected refund, so it did not run. Reason: Refunded already"
+    assert rejected["content"] == "rita rejected issue_refund, so it did not run. Reason: Refunded already"
     assert not model.refused
 
 
 # Arguments
 
 
-def test_what_cannot_be_shown_as_it_would_run_is_refused_before_anyone_is_asked(js, bot):
+def test_what_cannot_be_shown_as_it_would_run_is_refused_before_anyone_is_asked(js, account):
     script = js("""
     const { z } = await import("zod");
     const cycle = {};
@@ -230,10 +172,10 @@ def test_what_cannot_be_shown_as_it_would_run_is_refused_before_anyone_is_asked(
     assert.deepEqual(ran, []);
     """)
     ended(script)
-    assert requests_of(bot) == []
+    assert account.calls() == []
 
 
-def test_a_mistake_in_setting_up_is_named(js, bot):
+def test_a_mistake_in_setting_up_is_named(js, account):
     script = js("""
     const schema = { type: "object", properties: { pin: {} } }, headers = { a: "hunter2\\nb" };
     for (const [attempt, message] of [
@@ -264,10 +206,10 @@ def test_a_mistake_in_setting_up_is_named(js, bot):
     assert.equal(await tidy.gated("look", record)(), "ran");
     """)
     ended(script)
-    assert len(requests_of(bot)) == 1
+    assert len(account.calls()) == 1
 
 
-def test_what_runs_is_a_copy_of_what_was_approved_and_the_rest_passes_untouched(js, bot, rita):
+def test_what_runs_is_a_copy_of_what_was_approved_and_the_rest_passes_untouched(js, account, rita):
     script = js("""
     const args = JSON.parse('{"to": ["ann"], "__proto__": {"admin": true}}');
     const context = { user: "uma", pool: new Map() };
@@ -284,13 +226,13 @@ def test_what_runs_is_a_copy_of_what_was_approved_and_the_rest_passes_untouched(
     assert(given.admin === undefined && !("note" in given));
     assert(self === shop && rest[0] === context && rest[1] === 3);
     """)
-    request = pending(bot, script)
+    request = pending(account, script)
     assert (request["args"], request["for"]) == ({"to": ["ann"], "__proto__": {"admin": True}}, "uma")
     rita.decide(request["id"], APPROVE).raise_for_status()
     ended(script)
 
 
-def test_a_standard_schema_brings_an_edit_back_in_its_own_types(js, bot, rita):
+def test_a_standard_schema_brings_an_edit_back_in_its_own_types(js, account, rita):
     script = js("""
     const { z } = await import("zod");
     const schema = z.object({
@@ -302,7 +244,7 @@ def test_a_standard_schema_brings_an_edit_back_in_its_own_types(js, bot, rita):
     const due = new Date("2030-01-31");
     assert.deepEqual(ran, [{ due, id: 2n ** 60n + 1n, to: "a@example.com", note: "none" }]);
     """)
-    request = pending(bot, script)
+    request = pending(account, script)
     shown = {"due": "1970-01-01T00:00:00.000Z", "id": str(2**60 + 1), "to": "a@example.com", "note": "none"}
     assert request["args"] == shown
     for wrong in (edit("pay", to="nobody"), edit("pay", deu="2030-01-31")):
@@ -312,19 +254,19 @@ def test_a_standard_schema_brings_an_edit_back_in_its_own_types(js, bot, rita):
 
 
 @pytest.mark.parametrize(("options", "status"), [("{}", "failed"), ('{ subject: "bank" }', "cancelled")])
-def test_an_edit_that_javascript_would_round_does_not_run(js, bot, rita, options, status):
+def test_an_edit_that_javascript_would_round_does_not_run(js, account, rita, options, status):
     script = js(f"""
     const pay = signoff.gated("pay", record, {options});
     await assert.rejects(pay({{ account: 5 }}), /account: JavaScript rounds/);
     assert.deepEqual(ran, []);
     """)
-    request = pending(bot, script)
+    request = pending(account, script)
     rita.decide(request["id"], edit("pay", account=2**53 + 1)).raise_for_status()
     ended(script)
-    bot.reaches(request["id"], status)
+    account.reaches(request["id"], status)
 
 
-def test_a_secret_reaches_the_function_and_its_facts_but_no_person_or_model(js, bot, rita):
+def test_a_secret_reaches_the_function_and_its_facts_but_no_person_or_model(js, account, rita):
     script = js("""
     const facts = ({ pin }) => ({ valid: pin === "hunter2" });
     const options = { secret: ["pin"], refusals: "return", facts, subject: "vault" };
@@ -332,14 +274,14 @@ def test_a_secret_reaches_the_function_and_its_facts_but_no_person_or_model(js, 
     console.log(await pay({ pin: "hunter2", amount: 5 }));
     assert.deepEqual(ran, [{ pin: "hunter2", amount: 7 }]);
     """)
-    request = pending(bot, script)
+    request = pending(account, script)
     assert rita.decide(request["id"], edit("pay", amount="many")).status_code == 422
     rita.decide(request["id"], edit("pay", amount=7)).raise_for_status()
     said = ended(script)
     assert '"amount":7' in said and "hunter2" not in f"{said}{request}{rita.events(request['id'])}"
 
 
-def test_facts_hold_diffs_and_any_value_and_a_long_description_is_cut(js, bot):
+def test_facts_hold_diffs_and_any_value_and_a_long_description_is_cut(js, account):
     script = js("""
     const facts = async () => ({
       text: new lib.Diff(null, "one\\ntwo\\n"),
@@ -350,7 +292,7 @@ def test_facts_hold_diffs_and_any_value_and_a_long_description_is_cut(js, bot):
     await signoff.gated("look", record, { facts, description: "😀".repeat(2001) })({});
     """)
     ended(script)
-    said = requests_of(bot)[0]["caller_says"]
+    said = account.calls()[0]["caller_says"]
     facts = said["facts"]
     assert (facts["text"]["added"], facts["rows"]["changed"], list(facts["data"])) == (2, 1, ["$$diff"])
     assert facts["odd"] == ["NaN", str(2**60), "Set(1) { 1 }"] and said["description"] == "😀" * 1999 + "…"
@@ -421,7 +363,7 @@ def test_whatever_is_thrown_is_reported_and_thrown_and_an_abort_leaves_it_unknow
     ],
     ids=["call", "keyed", "plan"],
 )
-def test_an_abort_ends_the_wait_and_withdraws_what_has_no_key(js, bot, call, status):
+def test_an_abort_ends_the_wait_and_withdraws_what_has_no_key(js, account, call, status):
     script = js(f"""
     const stop = new AbortController(), {{ signal }} = stop;
     cue().then(() => stop.abort("enough"));
@@ -429,14 +371,14 @@ def test_an_abort_ends_the_wait_and_withdraws_what_has_no_key(js, bot, call, sta
     await assert.rejects(signoff.gated("look", record)({{}}, {{ signal }}), (error) => error === "enough");
     assert.deepEqual(ran, []);
     """)
-    request = pending(bot, script)
+    request = pending(account, script)
     ended(script)
-    assert bot.request(request["id"])["status"] == status and "look" not in [
-        one["name"] for one in requests_of(bot)
+    assert account.request(request["id"])["status"] == status and "look" not in [
+        one["name"] for one in account.calls()
     ]
 
 
-def test_an_abort_while_the_claim_is_on_its_way_neither_runs_nor_leaves_it_unknown(js, bot):
+def test_an_abort_while_the_claim_is_on_its_way_neither_runs_nor_leaves_it_unknown(js, account):
     script = js("""
     const stop = new AbortController(), { fetch } = globalThis;
     globalThis.fetch = (...request) => (queueMicrotask(() => stop.abort()), fetch(...request));
@@ -444,54 +386,60 @@ def test_an_abort_while_the_claim_is_on_its_way_neither_runs_nor_leaves_it_unkno
     assert.deepEqual(ran, []);
     """)
     ended(script)
-    assert [request["status"] for request in requests_of(bot)] == ["failed"]
+    assert [request["status"] for request in account.calls()] == ["failed"]
 
 
-@pytest.mark.parametrize(
-    "waits",
-    [
-        "while (!existsSync(gate)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 50);",
-        # Only the program's own `fetch` finds the server, as behind a proxy, so the worker cannot help.
-        "while (!existsSync(gate)) await new Promise((resolve) => setTimeout(resolve, 50));",
-    ],
-    ids=["blocking", "own fetch"],
-)
-def test_a_claim_is_renewed_while_the_function_runs(js, front, tmp_path, waits):
-    script = js(
-        f"""
-        const gate = process.env.GATE, {{ fetch }} = globalThis;
-        globalThis.fetch = (url, init) => fetch(url.replace("/moved", ""), init);
-        await signoff.gated("look", async () => {{ {waits} }})();
-        """,
-        SIGNOFF_URL=f"{front.url}/moved" if "await" in waits else front.url,
-        GATE=tmp_path / "gate",
-    )
-    until(lambda: [one for one in front.seen if one.path.endswith("/renew") and one.status == 200], 120)
-    (tmp_path / "gate").touch()
+def test_a_claim_is_renewed_while_the_function_blocks_the_event_loop(js, server, tmp_path):
+    code = """
+    await signoff.gated("look", () => {
+      const never = new Int32Array(new SharedArrayBuffer(4));
+      while (!existsSync(process.env.GATE)) Atomics.wait(never, 0, 0, 50);
+    })();
+    """
+    with Proxy(server.url) as proxy:
+        proxy.tells["open"] = {"lease": 0.5}
+        script = js(code, SIGNOFF_URL=proxy.url, GATE=tmp_path / "gate")
+        until(lambda: proxy.seen.count(("renew", 200)) >= 2, 120)
+        (tmp_path / "gate").touch()
+        ended(script)
+
+
+def test_a_claim_is_renewed_through_the_programs_own_fetch(js, server):
+    code = """
+    const { fetch } = globalThis;
+    globalThis.fetch = (url, init) => fetch(url.replace(settings.url, process.env.PROXY), init);
+    await signoff.gated("look", cue)();
+    """
+    with Proxy(server.url) as direct, Proxy(server.url) as proxy:
+        direct.blocks.add("renew")
+        proxy.tells["open"] = {"lease": 0.5}
+        script = js(code, SIGNOFF_URL=direct.url, PROXY=proxy.url)
+        until(lambda: ("renew", 200) in proxy.seen, 120)
+        ended(script)
+
+
+def test_a_redirect_is_not_followed(js):
+    script = js("""
+    const paths = [];
+    const moved = (await import("node:http")).createServer((request, response) => {
+      paths.push(request.url);
+      response.writeHead(307, { location: "/elsewhere", connection: "close" }).end();
+    });
+    await new Promise((resolve) => moved.listen(0, "127.0.0.1", resolve).unref());
+    const client = new lib.Signoff({ url: `http://127.0.0.1:${moved.address().port}/base/` });
+    await assert.rejects(client.gated("look", record)(), /not answer as Signoff does .HTTP 307/);
+    assert.deepEqual(paths, ["/base/api/calls"]);
+    """)
     ended(script)
 
 
-def test_a_redirect_is_not_followed(js, front):
-    script = js(
-        'await assert.rejects(signoff.gated("look", record)(), /not answer as Signoff does .HTTP 307/);',
-        SIGNOFF_URL=f"{front.url}/moved",
-    )
-    ended(script)
-    assert [one.path for one in front.seen] == ["/moved/api/calls"]
-
-
-def test_headers_are_read_in_the_context_of_each_call_and_cannot_replace_the_token(js, front):
-    traces = [f"00-{uuid4().hex}-{uuid4().hex[:16]}-01" for _ in range(2)]
-    script = js(
-        """
-        const trace = new (await import("node:async_hooks")).AsyncLocalStorage();
-        const headers = () => ({ traceparent: trace.getStore(), tracestate: undefined, Authorization: "x" });
-        const look = new lib.Signoff({ ...settings, headers }).gated("look", record);
-        await Promise.all(process.env.TRACES.split(" ").map((parent) => trace.run(parent, look)));
-        """,
-        SIGNOFF_URL=front.url,
-        TRACES=" ".join(traces),
-    )
-    ended(script)
-    opened = [one.headers for one in front.seen if one.path == "/api/calls"]
-    assert {one["traceparent"] for one in opened} == {*traces} and "tracestate" not in opened[0]
+def test_headers_are_read_in_the_context_of_each_call_and_cannot_replace_the_token(js, account):
+    traces = [uuid4().hex for _ in range(2)]
+    code = """
+    const trace = new (await import("node:async_hooks")).AsyncLocalStorage();
+    const headers = () => ({ traceparent: `00-${trace.getStore()}-00f067aa0ba902b7-01`, Authorization: "x" });
+    const look = new lib.Signoff({ ...settings, headers }).gated("look", record);
+    await Promise.all(process.env.TRACES.split(" ").map((id) => trace.run(id, look, { id })));
+    """
+    ended(js(code, TRACES=" ".join(traces)))
+    assert {call["args"]["id"]: call["trace_id"] for call in account.calls()} == {id: id for id in traces}

@@ -14,7 +14,7 @@ const signoff = new Signoff({ url: process.env.SIGNOFF_URL, token: process.env.S
 const schema = z.object({ order: z.string(), amount: z.int().positive() });
 
 const gatedRefund = signoff.gated(
-  "refund",
+  "issue_refund",
   async ({ order, amount }, config: ToolRunnableConfig) => {
     console.log(`Calling the bank for ${config.toolCall?.id}`);
     return `Refunded ${amount} on order ${order}.`;
@@ -27,7 +27,11 @@ const gatedRefund = signoff.gated(
     conversation: (_, config) => config.configurable?.thread_id,
   },
 );
-const refund = tool(gatedRefund, { name: "refund", description: "Refund part or all of an order.", schema });
+const refund = tool(gatedRefund, {
+  name: "issue_refund",
+  description: "Refund part or all of an order.",
+  schema,
+});
 
 const model = new ChatOpenAI({ model: "gpt-5.5", useResponsesApi: false }).bindTools([refund]);
 

@@ -15,7 +15,7 @@ const refund = tool({
   description: "Refund part or all of an order.",
   inputSchema: schema,
   execute: signoff.gated(
-    "refund",
+    "issue_refund",
     async ({ order, amount }, { toolCallId }: { toolCallId: string }) => {
       console.log(`Calling the bank for ${toolCallId}`);
       return `Refunded ${amount} on order ${order}.`;
@@ -26,7 +26,7 @@ const refund = tool({
 
 const { text } = await generateText({
   model: openai.chat("gpt-5.5"),
-  tools: { refund },
+  tools: { issue_refund: refund },
   stopWhen: isStepCount(10),
   instructions: "You work in customer support.",
   prompt: process.argv.slice(2).join(" "),
