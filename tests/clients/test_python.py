@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
+from uuid import uuid4
 
 import fastmcp
 import pytest
@@ -23,7 +24,7 @@ import signoff_client
 from signoff_client import Client, Diff, SignoffError
 from tests.callers.steps import pending
 from tests.clients.harness import Proxy
-from tests.harness import APPROVE, edit
+from tests.harness import APPROVE, edit, until
 
 
 @pytest.fixture
@@ -140,6 +141,43 @@ def test_facts_that_cannot_be_read_again_stop_the_call(server, client, account):
         request = server.rita.decide(pending(account)["id"], APPROVE).json()
         assert isinstance(result.exception(120), IndexError)
     assert account.reaches(request["id"], "cancelled") and ran == []
+
+
+@pytest.mark.parametrize("trusted", [True])
+@pytest.mark.parametrize("overtaken", [1, 2], ids=["at the opening", "at the claim too"])
+def test_facts_are_read_again_if_a_call_of_the_same_client_overtakes_them(client, overtaken):
+    subject, balances = uuid4().hex, []
+    deposit = client.gated(lambda: None, name="look", subject=subject)
+
+    def facts(args):
+        balances.append(100)
+        if len(balances) <= overtaken:
+            deposit()
+        return {"balance": 100}
+
+    assert (
+        client.gated(lambda amount: len(balances), name="withdraw", subject=subject, facts=facts)(5)
+        == overtaken + 1
+    )
+
+
+def test_an_edit_moves_the_call_to_its_new_subject(server, account):
+    old, new, may_end = uuid4().hex, uuid4().hex, threading.Event()
+    with Proxy(server.url) as proxy, ThreadPoolExecutor() as pool:
+        client = Client(proxy.url, account.token)
+        pay = client.gated(
+            lambda order: may_end.is_set(), name="pay", subject="{order}", facts=lambda _: {"n": 1}
+        )
+        try:
+            pool.submit(client.gated(lambda: may_end.wait(), name="look", subject=new))
+            until(lambda: proxy.seen)
+            result = pool.submit(pay, old)
+            server.rita.decide(pending(account)["id"], edit("pay", order=new)).raise_for_status()
+            until(lambda: "claim" in proxy.messages)
+            assert ("claim", 200) not in proxy.seen
+        finally:
+            may_end.set()
+        assert result.result(120) is True
 
 
 def test_a_refusal_inside_the_function_is_its_failure(client, account):
