@@ -7,6 +7,7 @@ import inspect
 import json
 import re
 import sys
+from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -37,6 +38,7 @@ from signoff.policy import bounds, cases, conditions, files, functions, places, 
 from signoff.settings import Settings, variables
 from signoff.slack import route as slack
 from signoff.web import access, bulk, conversation, health
+from signoff_client.hook import main as hook
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 MISSING = "NO DESCRIPTION"
@@ -301,12 +303,21 @@ def commands_page() -> Iterator[str]:
         panel = root.commands[name.split()[1]].rich_help_panel
         panels.setdefault(panel, []).append([link(name), prose(command.help).split("\n")[0]])
     yield from (table([panel, "What it does"], rows) for panel, rows in panels.items())
-    yield "## Exit codes"
+    yield f"{link('signoff-hook')} is a separate command, which coding agents run.\n\n## Exit codes"
     yield table(["Code", "Meaning"], ([str(code), prose(words)] for code, words in cli.EXIT_CODES.items()))
     for name, command in commands.items():
         yield f"## `{name}`\n\n{prose(command.help)}"
         rows = ([f"`{name}`", *rest] for name, *rest in _parameters(command))
         yield table(["Argument or option", "Default", "Meaning"], rows)
+    yield f"## `{(parser := hook.parser()).prog}`\n\n{prose(parser.description)}"
+    yield table(["Argument or option", "Meaning"], _hook_options(parser))
+
+
+def _hook_options(parser: ArgumentParser) -> Iterator[tuple[str, str]]:
+    for one in (one for one in parser._actions if one.dest != "help"):
+        name = " ".join([*one.option_strings, one.metavar or "|".join(one.choices or ())]).strip()
+        words = prose(one.help)
+        yield f"`{name}`", f"{words[0].upper()}{words[1:]}."
 
 
 def settings_page() -> Iterator[str]:
