@@ -4,6 +4,7 @@ import argparse
 
 from benchmarks import (
     budget,
+    clients,
     conditions,
     cycle,
     gateway,
@@ -28,6 +29,7 @@ PARTS = {
     "conditions": conditions.main,
     "insights": insights.main,
     "gateway": gateway.main,
+    "clients": clients.main,
     "hook": hook.main,
     "traces": traces.main,
     "memory": served.memory,

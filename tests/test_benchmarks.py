@@ -21,6 +21,7 @@ pytestmark = pytest.mark.system
         ("conditions", 6),
         ("insights", 4),
         ("gateway", 6),
+        ("clients", 6),
         ("hook", 2),
         ("memory", 7),
         ("storage", 4),
