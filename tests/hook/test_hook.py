@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ from itertools import count
 
 import httpx
 import pytest
+import trustme
 
 from tests.harness import APPROVE, clean_env, edit, free_port
 from tests.harness.client import TLS
@@ -40,7 +42,7 @@ def decide(team, decision=APPROVE):
 
 
 @contextmanager
-def in_between(answer):
+def in_between(answer, tls=None):
     """A server on loopback. `answer` gets the method, path, headers and body. With None it hangs up."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -58,9 +60,11 @@ def in_between(answer):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
 
@@ -281,6 +285,16 @@ def test_it_denies_when_something_else_answers(session, response):
     with in_between(lambda method, path, *_: paths.append(path) or response) as url:
         assert session.before("echo allowed", wait=0, SIGNOFF_URL=url).answer().denies
     assert paths == ["/api/calls"]
+
+
+def test_it_checks_the_servers_certificate(session, team, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(file := tmp_path / "ca.pem")
+    with in_between(lambda *message: forward(team, *message), tls) as url:
+        answer = session.before("echo allowed", wait=0, SIGNOFF_URL=url).answer()
+        assert answer.denies and "SSLCertVerificationError" in answer.reason
+        assert session.before("echo allowed", SIGNOFF_URL=url, SSL_CERT_FILE=file).answer().allows
 
 
 @pytest.mark.system

@@ -70,7 +70,7 @@ def _settings(name: str, wait: int) -> Json:
     return {"hooks": {event: [{"hooks": [handler]}] for event, handler in hooks.items()}}
 
 
-def _answer(agent: Agent, wait: int) -> None:
+def _answer(agent: Agent, wait: int) -> NoReturn:
     has_run = False
 
     def stop(reason: str) -> NoReturn:
@@ -102,6 +102,7 @@ def _answer(agent: Agent, wait: int) -> None:
         stop(str(error))
     except Exception as error:
         stop(f"The hook has failed with {type(error).__name__}: {error}")
+    os._exit(0)  # the agent would also wait for the interpreter to shut down
 
 
 def _read_event(agent: Agent) -> Json:
