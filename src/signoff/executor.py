@@ -23,12 +23,13 @@ from uuid import uuid4
 
 from signoff import threads, traces
 from signoff.core import execution, review
+from signoff.core.change import Change
 from signoff.core.execution import Claim, Holder, Outcome, Outdated
 from signoff.core.opening import Submission
 from signoff.core.reasons import Why
 from signoff.core.request import Args, Call, Reading, Request, Status
 from signoff.core.tools import Submitter, asked_by, in_a_preview
-from signoff.errors import Invalid, SignoffError, Unavailable
+from signoff.errors import Invalid, NotFound, SignoffError, Unavailable
 from signoff.ledger.remote import AnyLedger, Look
 from signoff.ledger.world import World
 
@@ -294,7 +295,7 @@ class Executor:
         while (left := began + limit - self.timer()) > 0:
             yield min(self._lease / 4, left)
             if (taken := self.timer() - began) < limit:
-                with suppress(Unavailable):
+                with suppress(Unavailable, NotFound):
                     self.renew(request.id, token, taken, limit)
         given_up((yield from self._finish(request, _overdue(limit))))
         self._free(token)
@@ -308,10 +309,18 @@ class Executor:
         return self.ledger.finish(request_id, token, _overdue(limit))
 
     def _finish(self, request: Request, outcome: Outcome) -> Steps[Request]:
+        token = request.execution.claim or ""
         while True:
-            with suppress(Unavailable):  # only this worker knows the outcome, so it waits for the database
-                return self.ledger.finish(request.id, request.execution.claim or "", outcome)
-            yield 0.5
+            try:
+                return self.ledger.finish(request.id, token, outcome)
+            except NotFound:  # a restore of the ledger has lost the request, but the call has had its effect
+                logger.error(
+                    "The ledger has lost request %s of %s while it ran.", request.id, request.call.name
+                )
+                execution.finish(change := Change.of(request), token, outcome, self.ledger.clock())
+                return change.new
+            except Unavailable:  # only this worker knows the outcome, so it waits for the database
+                yield 0.5
 
     # Stopping in good order
 

@@ -24,8 +24,11 @@ class Api:
     def __init__(self) -> None:
         settings = Project().settings
         token = settings.token.get_secret_value() if settings.token else ""
-        self.options = http_options(settings.url, token, url_name="SIGNOFF_URL", token_name="SIGNOFF_TOKEN")
-        self._http, self._where = httpx.Client(**self.options), without_secrets(settings.url)
+        name, url = "SIGNOFF_URL", settings.url
+        if settings.server and "url" not in settings.model_fields_set:  # the token is that server's too
+            name, url = "SIGNOFF_SERVER", settings.server
+        self.options = http_options(url, token, url_name=name, token_name="SIGNOFF_TOKEN")
+        self._http, self._where = httpx.Client(**self.options), without_secrets(url)
 
     def __enter__(self) -> "Api":
         return self

@@ -19,7 +19,8 @@ def backup(
     from signoff.core.request import system_clock
     from signoff.ledger import backups
 
-    settings = Project().settings
+    (project := Project()).check_has_ledger()
+    settings = project.settings
     if settings.database_url:
         raise SetupError(f'{_POSTGRES}pg_dump --format=custom --file=backup.dump "$SIGNOFF_DATABASE_URL"')
     manifest = backups.back_up(settings.data_dir, Path(backups.SERVER_STATE), file, system_clock())
@@ -44,7 +45,7 @@ def restore(
 
     if (file is None) != in_place:
         raise typer.BadParameter("Give either a backup file, or --in-place.")
-    project = Project()
+    (project := Project()).check_has_ledger()
     if file and project.settings.database_url:
         raise SetupError(f"{_POSTGRES}use pg_restore, and then `signoff restore --in-place`.")
     report = (

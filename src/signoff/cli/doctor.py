@@ -40,7 +40,7 @@ def doctor(as_json: AsJson = False) -> None:
 
     It tries the database, tools, MCP servers, policy, accounts, model and mail server, and shows how far
     behind each webhook receiver is. No mail is sent, notice URLs are only parsed, and Slack's state is read
-    from the ledger.
+    from the ledger. With `SIGNOFF_SERVER`, it tries that server and the token in place of what is kept there.
     """
     findings = []
     for finding in _Checks(Project()).run():
@@ -65,11 +65,14 @@ class _Checks:
     def _checks(self) -> Iterator[tuple[str, Callable[[], Results]]]:
         agent = self._project.agent
         yield "settings", self._names
-        yield "database", self._database
+        yield ("server", self._server) if self._settings.server else ("database", self._database)
         yield "tools", self._load_tools
         if self._project.config:
             yield "wiring", partial(_wiring, self._project)
         yield "mcp", self._mcp
+        if self._settings.server:  # the rest is that server's
+            yield from agent.checks(self._settings, self._tools or []).items() if agent else ()
+            return
         yield "policy", self._load_policy
         yield "accounts", self._accounts
         yield "gateway", self._gateway
@@ -93,6 +96,14 @@ class _Checks:
     def _names(self) -> Results:
         for name in unknown_names():  # the project's own file has been exported by now
             yield "problem" if name.misspelt else "warning", str(name)
+
+    def _server(self) -> Results:
+        from signoff.ledger.remote import RemoteLedger
+
+        (remote := RemoteLedger(self._settings)).check_access()
+        yield "ok", f"it takes this project's calls, and people decide at {remote.inbox}"
+        if self._settings.policy:
+            yield "warning", "SIGNOFF_POLICY is not used. With SIGNOFF_SERVER, that server's policy decides."
 
     def _database(self) -> Results:
         setting = "SIGNOFF_DATABASE_URL" if self._settings.database_url else "SIGNOFF_DATA_DIR"
@@ -253,21 +264,24 @@ def _wiring(project: Project) -> Results:
     from signoff.langgraph import wiring
 
     auth, app = (project.config.get("auth") or {}).get("path"), (project.config.get("http") or {}).get("app")
+    remote = project.settings.server
+    job = "wakes the runs" if remote else "serves the inbox"
     if not auth:
-        yield "problem" if app else "warning", f"There is no login, and so no inbox. Add {wiring.AUTH_LINE}."
+        if not remote:  # there nothing is decided in the project
+            level: Level = "problem" if app else "warning"
+            yield level, f"There is no login, and so no inbox. Add {wiring.AUTH_LINE}."
     elif wiring.is_protected(project.load(auth)):
         yield "ok", f"{auth} guards Signoff's routes"
     else:
         yield "problem", f"{auth} would leave roles unchecked. Add {wiring.PROTECT_LINE}."
     if not app:
-        yield (
-            "problem" if auth else "warning",
-            f"Nothing serves the inbox or wakes a run. Add {wiring.APP_LINE}.",
-        )
+        lacks = "wakes a run" if remote else "serves the inbox or wakes a run"
+        yield "problem" if auth or remote else "warning", f"Nothing {lacks}. Add {wiring.APP_LINE}."
     elif app in _OWN_APPS or hasattr(project.load(app).state, "signoff"):
-        yield "ok", f"{app} serves the inbox"
+        yield "ok", f"{app} {job}"
     else:
-        yield "problem", f"{app} does not serve the inbox. Add {wiring.MOUNT_LINE}."
+        lacks = "wake the runs" if remote else "serve the inbox"
+        yield "problem", f"{app} does not {lacks}. Add {wiring.MOUNT_LINE}."
     if "path" not in (project.config.get("checkpointer") or {}):
         yield (
             "warning",

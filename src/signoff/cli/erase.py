@@ -82,6 +82,8 @@ def erase(
 
     # An erased request no longer holds the text. One whose conversation stays is marked for the next run.
     gone = _conversations(db, threads, checkpoints, report)
+    for there in dict.fromkeys(filter(None, (one.elsewhere for one in found))):
+        report.leave(f"conversation {there}", "it is in that project. Delete it there", asked_for=checkpoints)
     stay = (one.id for one in found if one.served and one.thread_id not in gone)
     _requests(db, found, reason, report, {id: text.mark(id) for id in stay} if text else {})
     _scrub_files(db, report, vacuum)

@@ -1,7 +1,7 @@
 """`signoff init`: a policy, an `.env` and a tool file that work together."""
 
 import os
-from contextlib import chdir
+from contextlib import chdir, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -22,10 +22,15 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.
     """Write a policy, and for the packaged agent an .env and a sample tool. Nothing is overwritten."""
     from signoff.policy.rules import SAMPLES
 
-    own_graphs = not SAMPLES.exists()
+    own_graphs, server = not SAMPLES.exists(), None
     if folder.is_dir():
         with chdir(folder):
-            own_graphs = own_graphs or bool(Project().config)
+            project = Project()
+            own_graphs = own_graphs or bool(project.config)
+            with suppress(SetupError):  # a faulty .env is for `doctor` to report
+                server = project.settings.server
+    if server:
+        raise SetupError("SIGNOFF_SERVER is set, so that server's policy decides. Run `signoff doctor`.")
     if own_graphs:
         files = {"policy.toml": IN_ORDER + (STARTER / "policy.toml").read_bytes()}
     else:

@@ -138,9 +138,19 @@ class Project:
         url = self.settings.database_url
         return without_secrets(url.get_secret_value()) if url else str(self.settings.data_dir / "signoff.db")
 
-    def database(self, *, create: bool = False) -> "Database":
+    def check_has_ledger(self) -> None:
+        if self.settings.server:
+            raise SetupError(
+                f"SIGNOFF_SERVER is set, so the ledger is on {without_secrets(self.settings.server)}. "
+                "Run this in that server's folder."
+            )
+
+    def database(self, *, create: bool = False, accounts: bool = False) -> "Database":
+        """A project with no ledger still keeps its own `accounts`, if Signoff's login guards it."""
         from signoff.ledger.database import open_database
 
+        if not (accounts and self.login == "tokens"):
+            self.check_has_ledger()
         # In the wrong folder, a new and empty ledger would pass every check.
         if not (create or self.settings.database_url or os.path.exists(self.location)):
             raise SetupError(

@@ -10,14 +10,15 @@ import math
 import os
 import socket
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from signoff.cli.api import Api
 from signoff.cli.project import CONFIG, Project
-from signoff.cli.terminal import field, warn
-from signoff.errors import SetupError
+from signoff.cli.terminal import field, warn, without_secrets
+from signoff.errors import SetupError, Unavailable
 from signoff.identity import sign_on
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ def serve(
         raise SetupError(
             f"There is no {CONFIG} here. Run this in your project's folder, or add --gateway-only."
         )
+    if gateway_only:
+        project.check_has_ledger()
     sign_on.check(settings, project.login)
     if project.login == "local" and not address.is_loopback:
         raise SetupError(
@@ -58,15 +61,19 @@ def serve(
     if gateway_only:
         _serve_gateway(project, str(address), port, url)
         return
-    _check_setup(project)
+    _check_setup(project, url)
     _check_port(str(address), port)  # last, to leave another program the least time to take it
 
-    field("Inbox", f"{url}/inbox")
-    field("Chat", f"{url}/chat")
+    if settings.server:
+        field("Inbox", f"{without_secrets(settings.server).rstrip('/')}/inbox")
+    else:
+        field("Inbox", f"{url}/inbox")
+        field("Chat", f"{url}/chat")
     field("Studio", f"https://smith.langchain.com/studio/?baseUrl={url}")
     if agent:
         field("Model", agent.model_in_use(settings))
-    _show_setup(project, url)
+    if not settings.server:
+        _show_setup(project, url)
 
     defaults = {
         "SIGNOFF_PUBLIC_URL": url,  # links in notices follow --port
@@ -140,7 +147,7 @@ def _resolve(host: str) -> ipaddress.IPv4Address:
         raise SetupError(f"--host {host} is not an IPv4 address, or a name that has one.") from None
 
 
-def _check_setup(project: Project) -> None:
+def _check_setup(project: Project, url: str) -> None:
     """Inside the server, the same faults would end in pages of traceback."""
     from signoff.deployment import Signoff
     from signoff.langgraph.tool import gated
@@ -148,8 +155,13 @@ def _check_setup(project: Project) -> None:
     from signoff.tools.mcp import unused
 
     signoff = Signoff(project.settings)
-    ServerLock(project.database(create=True), alone=True, address="signoff serve").release()
-    _check_notifiers(signoff, project)
+    if signoff.remote:
+        signoff.remote.check_is_not(url)
+        with suppress(Unavailable):  # the server starts without it, and says so
+            signoff.remote.check_access()
+    else:
+        ServerLock(project.database(create=True), alone=True, address="signoff serve").release()
+        _check_notifiers(signoff, project)
     for tool in project.tools:
         gated(tool)
     if problem := unused(project.settings):

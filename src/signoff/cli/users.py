@@ -28,7 +28,7 @@ _SET_ASIDE = "auditor sets the other roles aside"
 def _accounts(*, create: bool = False) -> "Accounts":
     from signoff.identity.accounts import Accounts
 
-    return Accounts(Project().database(create=create))
+    return Accounts(Project().database(create=create, accounts=True))
 
 
 @app.command()

@@ -36,12 +36,18 @@ class Together:
             self.readings.get(after.id),
             before.review.batch if review.approvers(before) else "",
         )
+        as_of, notes = self.as_of, after.origin.details
+        if (
+            after.origin.graph and "subjects" in notes
+        ):  # a project elsewhere, which read the facts at the opening
+            reading = Reading(after.call, after.call, previewed=True, subjects=tuple(notes["subjects"]))
+            as_of = notes["opened_as_of"]
         if not (reading and reading.call and reading.subjects) or earlier is None:
             return alone(after)
         older = {self._last[subject] for subject in reading.subjects if subject in self._last} - {after.id}
         self._last |= dict.fromkeys(reading.subjects, after.id)
         follows = tuple(sorted(older)) if reading.previewed else ()
-        return after.with_review(batch=digest(earlier, self.id), facts_as_of=self.as_of, follows=follows)
+        return after.with_review(batch=digest(earlier, self.id), facts_as_of=as_of, follows=follows)
 
 
 def oldest_first(requests: Iterable[Request]) -> list[Request]:

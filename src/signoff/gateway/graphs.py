@@ -6,12 +6,13 @@ to the account that sends it, and none can approve anything.
 """
 
 import inspect
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from fastapi import Request as HttpRequest
 from fastapi import Response
@@ -52,20 +53,7 @@ router = new_router(include_in_schema=False)
 _TOOL = f"{caller_tool.ID_PREFIX}graph:"  # before the id that the project gives its tool
 OUTPUT = "graph:"  # before the kind of a stored result. Only the project may load one, since that runs code
 _NAME, _LABEL, _TOKEN = map(TypeAdapter[str], (calls.Name, calls.Label, calls.Token))
-_ON_THREADS = [
-    "find",
-    "owner",
-    "adopt",
-    "nudge",
-    "recover",
-    "due",
-    "lease",
-    "postpone",
-    "finish",
-    "deleted",
-    "was_deleted",
-    "deletions",
-]
+_NOTES = ("task", "interrupt_id", "revision", "answers", "bare")  # a gate's. The server reads some others
 
 
 class Commands:
@@ -124,12 +112,16 @@ class Commands:
         if before:  # an edit's 12 may come back from the tool as 12.0, or as "12"
             shown = secrets.reveal(before).args
             args = {k: shown[k] if k in shown and _alike(shown[k], v) else v for k, v in args.items()}
+        schema = call.args_schema
+        if "properties" in schema and "patternProperties" not in schema:  # as the project reads it
+            schema = {"additionalProperties": False, **schema}
         trusted = self._signoff.policy.trusts_facts(self._me.name)
         ours = Call(
-            **call.model_dump(include={"sent", "policy_args", "args_schema", "answer_schema", "idempotent"}),
+            **call.model_dump(include={"sent", "policy_args", "answer_schema", "idempotent"}),
             **caller_tool.told(call.facts, trusted=trusted),
             name=_NAME.validate_python(call.name),
             args=args,
+            args_schema=schema,
             description=call.description if trusted or call.answer_schema else default_description(call.name),
             hints=call.hints if trusted else {},
             tool_id=_TOOL + call.tool_id,
@@ -151,7 +143,7 @@ class Commands:
 
     def _read_as(self, stored: Call, today: Call | None, read: Read) -> Reading:
         # The project's default subject is its tool's name, which another agent's tool may have too.
-        named = tuple(subject[:32] for subject in read.subjects or () if subject != digest(stored.name))
+        named = tuple(subject for subject in read.subjects or () if subject != digest(stored.name))
         plain = read.model_dump(exclude={"of", "call", "subjects"})
         reading = calls.placed(self._signoff, self._me, Reading(stored, today, subjects=named, **plain))
         return replace(reading, subjects=()) if read.subjects is None else reading
@@ -162,13 +154,13 @@ class Commands:
             _LABEL.validate_python(name)
         caller_tool.check_drawable([theirs.place, theirs.call_id, theirs.slot, new.cancelled])
         origin = Origin(
-            **theirs.model_dump(
-                include={"turn", "place", "call_id", "slot", "leads", "prompt", "wake", "details"}
-            ),
+            **theirs.model_dump(include={"turn", "place", "call_id", "slot", "leads", "prompt", "wake"}),
             via="http",
             conversation=self._prefix + theirs.conversation,
             graph=theirs.graph or "graph",
             after=theirs.after and self._own(theirs.after).id,
+            run=new.run,
+            details=_notes(theirs.details),
             words=words,
             user=new.user,
         )
@@ -239,9 +231,14 @@ class Commands:
         calls.check_names(self._signoff, self._me, [call.name])
         ours = self._ours(call)
         submission, one_each = self._submission(new, ours, self._words(call, ours))
-        starts = bid and not self._signoff.executor.stopping
-        claim = _claim(bid, self._read_as(ours, ours, bid.read)) if bid and starts else None
-        request = self._ledger.open(submission, claim)
+        claim = _claim(bid, self._read_as(ours, ours, bid.read)) if bid else None
+        if (
+            bid and claim and claim.reading.previewed
+        ):  # for an approval together with other calls on its subjects
+            origin, reading = submission.origin, claim.reading
+            notes = origin.details | Notes(subjects=[*reading.subjects], opened_as_of=bid.read.as_of)
+            submission = replace(submission, origin=origin.but(details=notes))
+        request = self._ledger.open(submission, None if self._signoff.executor.stopping else claim)
         one_each.cancel_earlier_passes()
         return self._theirs(request)
 
@@ -329,10 +326,15 @@ class Commands:
         return self._theirs(self._ledger.tick(self._own(id).id))
 
     def note(self, id: str, notes: Notes) -> Request:
-        return self._theirs(self._ledger.note(self._own(id).id, notes))
+        return self._theirs(self._ledger.note(self._own(id).id, _notes(notes)))
 
     def wake_at(self, id: str, address: calls.Label) -> Request:
         return self._theirs(self._ledger.wake_at(self._own(id).id, address))
+
+
+def _notes(given: Notes) -> Notes:
+    caller_tool.check_drawable(given)
+    return cast(Notes, {name: value for name, value in given.items() if name in _NOTES})
 
 
 def _claim(bid: Bid, reading: Reading) -> Claim:
@@ -356,6 +358,14 @@ def _alike(one: Any, other: Any) -> bool:
     return same(one, other)
 
 
+def _commands(names_from: type, methods_of: type, prefix: str = "") -> dict[str, Callable[..., Any]]:
+    return {prefix + name: getattr(methods_of, name) for name in vars(names_from) if not name.startswith("_")}
+
+
+_ON_REQUESTS = _commands(Commands, Commands)
+_ON_THREADS = _commands(remote.RemoteWakeups, Wakeups, "threads.")
+
+
 class Message(BaseModel):
     command: str
     args: Args
@@ -371,16 +381,22 @@ def _arguments_of(method: Callable[..., Any]) -> type[BaseModel]:
 def _carry_out(signoff: Signoff, me: Person, message: Message) -> tuple[str | None, Any]:
     """Returns what the command has raised for its caller to catch, if anything, and its result."""
     target: object = Commands(signoff, me)
-    if (name := message.command.removeprefix("threads.")) != message.command and name in _ON_THREADS:
+    if method := _ON_THREADS.get(message.command):
         target = Wakeups(signoff.db, signoff.clock, calls.conversations_of(me))
-    if name.startswith("_") or (method := getattr(type(target), name, None)) is None:
+    elif (method := _ON_REQUESTS.get(message.command)) is None:
         raise Invalid("The Signoff server is older than this project's library. Upgrade the server.")
+    try:
+        json.dumps(message.args, ensure_ascii=False, allow_nan=False).encode()
+    except ValueError:
+        raise Invalid("The command holds text that is not Unicode, or a number that is not finite.") from None
     try:
         return None, method(target, **dict(_arguments_of(method).model_validate(message.args)))
     except MustAsk:
         return "must_ask", None
     except Outdated as outdated:
         return "outdated", _anonymous(outdated.rival)
+    except OverflowError:
+        raise Invalid(reasons.Why.number_too_large(what="The command")) from None
     except ValidationError as error:
         first = error.errors()[0]
         raise Invalid.about(

@@ -35,7 +35,7 @@ from signoff.langgraph.arguments import plain
 from signoff.langgraph.one_task import ONE_TASK_EACH, OneCallEachTask
 from signoff.langgraph.position import Position, locate
 from signoff.langgraph.spec import ToolSpec
-from signoff.ledger.remote import Look
+from signoff.ledger.remote import Away, Look
 from signoff.ledger.world import World
 
 logger = logging.getLogger(__name__)
@@ -123,6 +123,9 @@ class Gate:
             request, new = yield from self._find_or_open(position)
         except Invalid as error:
             return self._refusal(error)
+        except Away:
+            wiring.strand(self._signoff, position, self._config)
+            raise
         while request.status in OPEN:
             if self.job.holds(request):
                 return (yield from self._run(request, work))
@@ -216,9 +219,7 @@ class Gate:
             slot=position.slot,
             after=after,
             leads=signoff.in_order and not position.is_last,
-            run=str(
-                config.get("configurable", {}).get("run_id") or config.get("metadata", {}).get("run_id") or ""
-            ),
+            run=wiring.run_of(signoff, config),
             wake=position.graph_id if signoff.server and position.can_pause else None,
         )
 
@@ -267,11 +268,8 @@ class Gate:
         if request.status != "pending":
             return request
         # Elsewhere people decide in that server's inbox, and only a question is answered here.
-        if (
-            (not request.is_question)
-            if self._signoff.remote
-            else (position.graph_id and self._signoff.server)
-        ):
+        served = position.graph_id and self._signoff.server
+        if not request.is_question if self._signoff.remote else served:
             if one_by_one.wanted(self._signoff, self._config):
                 one_by_one.take_place(self._ledger, request, self._config)
             waiting.for_a_wake_up(self._signoff, request, None, self._heard)

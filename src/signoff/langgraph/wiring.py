@@ -4,11 +4,14 @@ import json
 import logging
 import os
 
+from langchain_core.runnables import RunnableConfig
+
 from signoff.core.request import Request
 from signoff.deployment import Signoff
 from signoff.errors import Unavailable
-from signoff.langgraph import private
+from signoff.langgraph import first_run, private
 from signoff.langgraph.position import Position
+from signoff.ledger.remote import Stranded
 
 logger = logging.getLogger(__name__)
 
@@ -57,3 +60,18 @@ def take_on(signoff: Signoff, request: Request, position: Position) -> Request:
     if request.origin.wake or not (signoff.server and position.graph_id and position.can_pause):
         return request
     return signoff.requests.wake_at(request.id, position.graph_id)
+
+
+def run_of(signoff: Signoff, config: RunnableConfig) -> str:
+    """An id whose time tells, after a restore, whether the call may have been made before."""
+    configurable = config.get("configurable", {})
+    if signoff.remote:  # only the ledger goes back there, so a new run may carry on an old step
+        return str(configurable.get(private.CHECKPOINT_MAP, {}).get("", ""))
+    return str(configurable.get("run_id") or config.get("metadata", {}).get("run_id") or "")
+
+
+def strand(signoff: Signoff, position: Position, config: RunnableConfig) -> None:
+    """Have this process run the call's task again when the server that has the ledger is back."""
+    if signoff.remote and signoff.server and position.graph_id and position.thread_id and position.can_pause:
+        owner, kept = requester(signoff, position), first_run.keep(config, served=True)
+        signoff.remote.stranded[position.thread_id] = Stranded(owner, position.graph_id, position.task, kept)

@@ -118,12 +118,15 @@ class Found(NamedTuple):
     thread_id: str | None  # of a graph's request
     erased: bool
     served: bool  # its conversation is a LangGraph server's
+    elsewhere: str | None  # the thread as it is stored, if its project has no ledger of its own
 
     @classmethod
     def of(cls, request: Request) -> "Found":
         thread_id = request.origin.conversation if request.origin.via == "graph" else None
         erased, served = bool(request.erased), request.origin.wake is not None
-        return cls(request.id, request.call.name, request.status, thread_id or None, erased, served)
+        is_remote = request.origin.via == "http" and request.origin.graph and not erased
+        there = request.origin.conversation if is_remote else None
+        return cls(request.id, request.call.name, request.status, thread_id or None, erased, served, there)
 
 
 def find_by_id(db: Database, start: str) -> list[Found]:
@@ -142,7 +145,15 @@ def find_by_id(db: Database, start: str) -> list[Found]:
 
 
 def find_by_thread(db: Database, thread_id: str) -> list[Found]:
-    return _where(db, requests.c.thread_id == thread_id)
+    """Also by the id that a project elsewhere has for its thread."""
+    stored = requests.c.thread_id
+    if found := _where(db, stored == thread_id):
+        return found
+    alike = _where(db, stored.startswith("http/") & stored.endswith(f"/{thread_id}", autoescape=True))
+    found = [one for one in alike if one.elsewhere and one.elsewhere.split("/", 2)[2] == thread_id]
+    if len(threads := sorted({str(one.elsewhere) for one in found})) > 1:
+        raise Invalid(f"More than one project has this thread. Name one of: {', '.join(threads)}.")
+    return found
 
 
 def _where(db: Database, condition: ColumnElement[bool]) -> list[Found]:

@@ -8,14 +8,15 @@ import json
 import time
 import weakref
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import httpx
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from signoff import traces
@@ -46,6 +47,7 @@ PATH = "/api/calls/graph"
 _AT_ONCE = 100  # readings in one message
 _ANY = TypeAdapter[Any](Any)
 _adapter = cache(TypeAdapter[Any])
+_Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
 
 
 def as_json(value: Any) -> bytes:
@@ -77,10 +79,10 @@ class Read(Value):
     objection: str | None = None
     crashed: bool = False
     previewed: bool = False
-    subjects: tuple[str, ...] | None = ()  # None for a lookup inside a preview, which changes no subject
+    subjects: tuple[_Digest, ...] | None = ()  # None for a lookup inside a preview, which changes none
     volatile: tuple[str, ...] = ()
     restless: tuple[str, ...] = ()
-    as_of: int = 0
+    as_of: int = Field(default=0, ge=0, lt=2**63)
 
 
 class Bid(Value):
@@ -98,6 +100,7 @@ class Opening(Value):
     key: str
     user: str
     origin: Origin
+    run: str = ""  # the origin's, which is left out of its JSON
     cancelled: str | None = None
     may_wait: bool = False
     run_config: str | None = None
@@ -125,6 +128,19 @@ def _bid(claim: Claim) -> Bid:
     return Bid(token=claim.token, read=_read(claim.reading), inside=claim.inside, can_wait=claim.can_wait)
 
 
+class Stranded(NamedTuple):
+    """A served call that found the server away. The server may not know of it, so cannot have it woken."""
+
+    owner: str
+    graph_id: str
+    place: str
+    run_config: str | None
+
+
+class Away(Unavailable):
+    """The server does not answer."""
+
+
 class Refused(Unavailable):
     """The server will not serve this project. Its calls wait as in an outage, since that can be mended."""
 
@@ -137,6 +153,8 @@ class RemoteLedger:
             url_name="SIGNOFF_SERVER",
             token_name="SIGNOFF_TOKEN",
         )
+        self.was_away = False  # since the project last made up for that
+        self.stranded: dict[str, Stranded] = {}  # by thread
         # Each reply brings these up to date.
         self.lease = timedelta(seconds=settings.lease)
         self.in_order = False
@@ -157,8 +175,9 @@ class RemoteLedger:
         content = as_json({"command": command, "args": args})
         deadline, pause = time.monotonic() + self.lease.total_seconds() * patient, 0.05
         while isinstance(reply := self._post(content), str):
+            self.was_away = True
             if time.monotonic() >= deadline:
-                raise Unavailable(f"The Signoff server (SIGNOFF_SERVER) does not answer: {reply}.")
+                raise Away(f"The Signoff server (SIGNOFF_SERVER) does not answer: {reply}.")
             time.sleep(pause := min(pause * 2, 1))
         if "result" not in (body := body_of(reply)):
             error = refusal(
@@ -197,10 +216,24 @@ class RemoteLedger:
         request: Request | None = self.ask(command, Request | None, **args)
         return request
 
+    def check_is_not(self, own_address: str) -> None:
+        here = ("localhost", "127.0.0.1", "0.0.0.0")
+        server, own = self._options["base_url"], httpx.URL(own_address)
+        if server.port == own.port and (
+            server.host == own.host or (server.host in here and own.host in here)
+        ):
+            raise SetupError(
+                "SIGNOFF_SERVER is this project's own address. Name the server that has the inbox, "
+                "and serve the project on another port."
+            )
+
+    def ping(self) -> None:
+        self.ask("look", patient=False, id="")
+
     def check_access(self) -> None:
         """Raises `SetupError` for a wrong token or address, and `Unavailable` if the server is only away."""
         try:
-            self.ask("look", patient=False, id="")
+            self.ping()
         except Refused as error:
             raise SetupError(str(error)) from None
 
@@ -233,6 +266,8 @@ class RemoteLedger:
         return self.ask("last_turn", thread=conversation) or None
 
     def run_config_of(self, conversation: str) -> str | None:
+        if call := self.stranded.get(conversation):
+            return call.run_config
         return self.ask("run_config_of", thread=conversation) or None
 
     def denies_outright(self, call: Call, submitter: Submitter) -> bool:
@@ -256,7 +291,9 @@ class RemoteLedger:
         return self._submit("open_plan", new, proposal=proposal, steps=read)
 
     def _submit(self, command: str, new: Submission, **args: Any) -> Request:
-        opening = Opening(key=new.id, user=new.requester, origin=new.origin, cancelled=new.cancelled)
+        opening = Opening(
+            key=new.id, user=new.requester, origin=new.origin, run=new.origin.run, cancelled=new.cancelled
+        )
         try:
             request: Request = self._opens(command, Request, new=opening, **args)
         except MustAsk:
@@ -277,14 +314,24 @@ class RemoteLedger:
 
     def check(self, readings: Mapping[str, Reading]) -> None:
         left = iter(readings.items())
-        while some := {id: _read(reading) for id, reading in islice(left, _AT_ONCE)}:
-            self.ask("check", reads=some)
+        while some := dict(islice(left, _AT_ONCE)):
+            try:
+                self.ask("check", reads={id: _read(reading) for id, reading in some.items()})
+            except TooLarge:  # one that is too large by itself is cancelled at its start
+                for id in some if len(some) > 1 else ():
+                    self.check({id: some[id]})
 
     def refresh(self, request: Request, reading: Reading | None = None, look: object = None) -> Request:
-        return self._request("refresh", id=request.id, read=reading and _read(reading))
+        with suppress(TooLarge):
+            return self._request("refresh", id=request.id, read=reading and _read(reading))
+        return self._request("refresh", id=request.id, read=None)
 
     def start(self, request_id: str, claim: Claim) -> Request:
-        return self._request("start", id=request_id, bid=_bid(claim))
+        try:
+            return self._request("start", id=request_id, bid=_bid(claim))
+        except TooLarge as error:  # its facts have grown, so they cannot be checked
+            refusal = replace(claim.reading, call=None, objection=str(error))
+            return self._request("start", id=request_id, bid=_bid(replace(claim, reading=refusal)))
 
     def renew(self, request_id: str, token: str, *, slow: bool = False, left: float = 0) -> Request:
         return self._request("renew", patient=False, id=request_id, token=token)

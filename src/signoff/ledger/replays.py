@@ -36,6 +36,9 @@ def is_suspect(connection: Connection, origin: Origin) -> bool:
         [restored] = connection.execute(_ROWS, {"thread": _ANY_THREAD})
         body = connection.scalars(select(requests.c.body).where(requests.c.id == origin.undoes)).one()
         return bool(Request.model_validate_json(body).created_at.timestamp() <= restored.restored_at)
+    if origin.via == "http" and origin.graph:  # its checkpoints were not restored, and tell the call's age
+        [restored] = connection.execute(_ROWS, {"thread": _ANY_THREAD})
+        return _made_before(origin.run, restored.restored_at)
     if origin.via != "graph":
         return False
     rows = {row.thread_id: row for row in connection.execute(_ROWS, {"thread": origin.conversation})}
@@ -52,7 +55,13 @@ def is_suspect(connection: Connection, origin: Origin) -> bool:
 
 
 def _made_before(run_id: str, restored_at: float) -> bool:
-    """The dev server starts the runs again that the backup has as queued. A run's id holds its time."""
+    """The dev server starts the runs again that the backup has as queued.
+
+    A run's id is a UUID of version 7 and a checkpoint's one of version 6, so each holds its time.
+    """
     with suppress(ValueError):
-        return (run := UUID(run_id)).version == 7 and (run.int >> 80) / 1000 < restored_at
+        high = (run := UUID(run_id)).int >> 80
+        if run.version == 6:  # in steps of 100 ns since 1582
+            return (high << 12 | run.int >> 64 & 0xFFF) / 1e7 - 12_219_292_800 < restored_at
+        return run.version == 7 and high / 1000 < restored_at
     return False

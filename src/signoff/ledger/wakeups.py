@@ -52,11 +52,11 @@ class Wakeup:
     id: str  # the thread's
     owner: str
     graph_id: str
-    wake_at: float | None  # None while the thread is at rest
-    touched_at: float
-    lease_until: float
-    attempts: int  # to wake it, since it was last at rest
-    recovering: bool  # the server has restarted, and may have lost the thread's row
+    wake_at: float | None = None  # None while the thread is at rest
+    touched_at: float = 0
+    lease_until: float = 0
+    attempts: int = 0  # to wake it, since it was last at rest
+    recovering: bool = False  # the server has restarted, and may have lost the thread's row
 
 
 @dataclass(frozen=True)

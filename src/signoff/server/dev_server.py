@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx
 
 from signoff import env_files
-from signoff.core.request import Args
+from signoff.core.request import OPEN, Args
 from signoff.core.views import request_shown
 from signoff.langgraph import private
 from signoff.langgraph.api import Api, ThreadState
@@ -57,6 +57,9 @@ class DevServer(GraphServer):
                 logger.warning("Thread %s could not be deleted again (%r).", deletion.thread_id, error)
         if not self.signoff.remote:
             await self._courier.recover()
+        await self.adopt_paused()
+
+    async def adopt_paused(self) -> None:
         for row in await self.api_as("system").paused_threads():
             await asyncio.to_thread(self._adopt, row)
 
@@ -71,10 +74,10 @@ class DevServer(GraphServer):
                 await api.delete(thread_id)
 
     def _adopt(self, row: Args) -> None:
-        """A thread may have paused before the app was added, or after the backup that was restored."""
+        """A thread may have paused before the app was added, or a restore has put it or the ledger back."""
         if shown := next(filter(request_shown, _listed_interrupts(row).values()), None):
             request = self.signoff.requests.find(shown["request_id"])
-            if request is None or request.origin.wake is None:
+            if request is None or request.origin.wake is None or request.status not in OPEN:
                 self.signoff.wakeups.adopt(row["thread_id"], shown["requester"], row["metadata"]["graph_id"])
 
     async def read_view(self, api: Api, wakeup: Wakeup) -> ThreadView:

@@ -28,7 +28,7 @@ from signoff.langgraph import discovery, private, wiring
 from signoff.langgraph.api import Api, ThreadState
 from signoff.langgraph.tool import gated
 from signoff.ledger import discards, restores
-from signoff.ledger.remote import RemoteWakeups
+from signoff.ledger.remote import RemoteLedger, RemoteWakeups
 from signoff.ledger.wakeups import LEASE_SECONDS, Wakeup, Wakeups
 from signoff.server.auth import Protected
 from signoff.server.host import Host, Job
@@ -67,6 +67,7 @@ class GraphServer(Host):
 
     def serve(self, address: str, tools: Tools) -> None:
         if self.signoff.remote:  # the inbox and the ledger's jobs are on that server, so only the waker runs
+            self.signoff.remote.check_is_not(address)
             self.run_beside_app()
         else:
             super().serve(address, tools)
@@ -105,6 +106,7 @@ class GraphServer(Host):
     def jobs(self) -> Iterator[Job]:
         yield self._wake_due, 0.4 if self.signoff.remote else 0.1
         if self.signoff.remote:
+            yield partial(self._after_an_outage, self.signoff.remote), 0.5
             return
         yield self._courier.step, 0.25
         yield self._discard_next, 1
@@ -205,6 +207,27 @@ class GraphServer(Host):
 
     async def recover(self) -> None:
         """Mend what a crash has left of the threads. It runs before the first wake-up, until it succeeds."""
+
+    async def adopt_paused(self) -> None:
+        """Have the waker look at paused threads that the ledger has no reason to wake."""
+
+    async def _after_an_outage(self, remote: RemoteLedger) -> None:
+        if not (self.recovered.is_set() and (remote.was_away or remote.stranded)):
+            return
+        await asyncio.to_thread(remote.ping)
+        for thread_id, call in list(remote.stranded.items()):
+            wakeup = Wakeup(thread_id, call.owner, call.graph_id)
+            if (thread := await in_thread(self.view, wakeup)).status == "busy":
+                continue
+            try:
+                if thread.status == "failed" and any(task in call.place for task in thread.tasks):
+                    await in_thread(self.wake, wakeup, thread, ())
+            finally:
+                if remote.stranded[thread_id] is call:
+                    del remote.stranded[thread_id]
+        if remote.was_away:  # it may have been restored from a backup meanwhile
+            remote.was_away = False
+            await self.adopt_paused()
 
     async def _wake_due(self) -> bool:
         if not self.recovered.is_set():
