@@ -11,7 +11,7 @@ from signoff.cli.requests import OfAgent, OfRisk, OfTool, Requester, Since, Text
 from signoff.cli.terminal import AsJson, ask, count, field, print_json, say
 from signoff.errors import Conflict, Invalid, SignoffError
 
-_PREFIXES = {"about": "({})", "facts": "(fact) {}", "args": "{}"}
+_PREFIXES = {"about": "({})", "facts": "(fact) {}", "said": "(fact, not verified) {}", "args": "{}"}
 
 
 def bulk(
@@ -77,8 +77,8 @@ def _show(batch: Json) -> None:
 
 def _values(values: Json) -> None:
     for part, label in _PREFIXES.items():
-        if part == "facts":
-            render.facts(values[part], label, indent=4)
+        if part in ("facts", "said"):
+            render.facts(values.get(part, {}), label, indent=4)
             continue
         for key, value in values[part].items():
             name = render.FOR if (part, key) == ("about", "for") else key

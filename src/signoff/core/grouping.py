@@ -24,6 +24,8 @@ class Values(Documented):
     """Arguments."""
     facts: Args
     """Facts."""
+    said: Args
+    """Facts that are only the caller's own words."""
 
 
 class Member(Documented):
@@ -157,6 +159,7 @@ def _values(request: Request, people: views.People, now: datetime | None) -> dic
         "about": {k: v for k, v in about.items() if v},
         "args": request.call.args,
         "facts": request.call.facts,
+        "said": request.caller_says.get("facts", {}),
     }
 
 

@@ -100,7 +100,9 @@ def open_request(
         requester=new.requester,
         created_at=world.now,
         call=call,
-        review=Review(verdicts=(verdict,), original_args=call.args, original_facts=call.facts),
+        review=Review(
+            verdicts=(verdict,), original_args=call.args, original_facts=call.facts, original_said=call.said
+        ),
         origin=new.origin,
     )
     if new.step:

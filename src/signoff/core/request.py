@@ -298,6 +298,7 @@ class Review(Value):
     verdicts: tuple[Verdict, ...]  # the rule at opening, then any that an edit or a later policy brought in
     original_args: Args
     original_facts: Args = {}
+    original_said: Args = {}
     revision: int = 1  # goes up whenever people have something new to read
     votes: tuple[Vote, ...] = ()
     confirming: bool = False
@@ -314,6 +315,10 @@ class Review(Value):
     facts_as_of: int | None = None  # in a batch: the ledger's version when its facts were last as approved
     follows: tuple[str, ...] = ()  # in a batch: the older calls on its subjects, which go first
     facts_late: bool = Field(default=False, exclude=True)  # of one showing, so it is not stored
+
+    @property
+    def facts_first_shown(self) -> Args:
+        return {**self.original_said, **self.original_facts}
 
 
 class Execution(Value):

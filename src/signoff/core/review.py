@@ -329,7 +329,7 @@ def _moved_without_a_revision(request: Request) -> bool:
     if request.step or not review.votes:
         return bool(request.step) and not review.votes
     same_revision = review.votes[-1].revision == review.revision
-    return bool(review.batch) and same_revision and request.call.facts != review.original_facts
+    return bool(review.batch) and same_revision and request.call.facts_shown != review.facts_first_shown
 
 
 def _revise(request: Request, call: Call, verdict: Verdict, at: datetime) -> Request:

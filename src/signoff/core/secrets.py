@@ -105,6 +105,7 @@ def conceal(request: Request) -> Request:
     ).with_review(
         original_args=hide(call, review.original_args),
         original_facts=hide(call, review.original_facts, data=True),
+        original_said=hide(call, review.original_said, data=True),
         votes=tuple(vote.but(message=hide(call, vote.message)) for vote in review.votes),
         changes=hide(call, review.changes),
         objection=hide(call, review.objection),

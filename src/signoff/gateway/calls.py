@@ -140,7 +140,8 @@ def open_call(signoff: Signoff, me: Person, new: NewCall, token: str | None = No
         check_names(signoff, me, [new.name])
         call = describe(signoff, me, new)
         origin = origin_of(signoff, request_id, me, call, new.conversation, new.user)
-        notes = notes_of(signoff, new, call, new.as_of)
+        # Facts that cannot start the call now, for want of a date, must not start it at its claim either.
+        notes = notes_of(signoff, new, call, (new.as_of or 0) if token else new.as_of)
         opening = submission(signoff, request_id, me, call, origin.but(words=words, details=notes))
         reading = _reading(signoff, me, call, notes, new.as_of or 0, _checks_facts(call, notes))
         request = _open(
@@ -312,13 +313,14 @@ def start(signoff: Signoff, request_id: str, claim: Claim) -> Request:
 
 
 def _reading_of_claim(signoff: Signoff, me: Person, request: Request, terms: NewClaim) -> Reading:
-    """A claim without facts stands on those that the call was opened with."""
+    """A claim without facts stands on those that the call was opened with, unless it has been edited."""
     call, notes = request.call, request.origin.details | _about(terms)
     as_of = notes.get("opened_as_of", 0)
     if terms.facts is None or request.execution.started:  # a first attempt may itself have moved them
-        return _reading(
-            signoff, me, call, notes, as_of, _checks_facts(call, notes) and not request.execution.started
-        )
+        checked = _checks_facts(call, notes) and not request.execution.started
+        if checked and any(vote.type == "edit" for vote in request.review.votes):
+            raise StaleFacts("The call was edited. Claim it with `facts` for its present arguments.")
+        return _reading(signoff, me, call, notes, as_of, checked)
     as_of = notes.get("refused_as_of", as_of) if terms.as_of is None else terms.as_of
     today = caller_tool.with_facts(call, **_told(signoff, me, terms.facts))
     return replace(_reading(signoff, me, today, notes, as_of, True), of=call)

@@ -15,7 +15,7 @@ from signoff.errors import Conflict, Invalid, TooLarge
 from signoff.gateway import calls
 
 # What a step may have beside a graph's keys
-_OF_A_CALL = ("schema", "description", "facts", "subject", "volatile", "idempotent")
+_OF_A_CALL = ("schema", "description", "layout", "facts", "subject", "volatile", "idempotent")
 _MAX_SECONDS = 20  # of processor time. Each step's schema may take a second, and there may be a thousand
 
 
@@ -29,7 +29,7 @@ class NewPlan(Documented):
     # They are checked later, so that a refusal names each bad step by its number.
     steps: list[Any] = Field(examples=[[{"tool": "refund", "args": {"amount": 52}, "group": "c-1"}]])
     """The calls, in order. Each has `tool` and `args`, and may have a `group`. It may also have `schema`,
-    `description`, `facts`, `subject`, `volatile` and `idempotent`, as in `POST /api/calls`."""
+    `description`, `layout`, `facts`, `subject`, `volatile` and `idempotent`, as in `POST /api/calls`."""
     conversation: calls.Label | None = None
     """Your name for the conversation that it belongs to."""
     user: calls.User | None = Field(default=None, alias="for")

@@ -43,6 +43,7 @@ class Past:
     facts: Args
     hints: Args
     roles: Sequence[str]
+    said: Args
 
     def judged_by(self, policy: Policy, spent: Callable[[Charge], Decimal] = lambda _: Decimal(0)) -> Verdict:
         request, call = self.request, self.request.call
@@ -50,8 +51,7 @@ class Past:
         sent = {k: v for k, v in call.sent.items() if same(self.args.get(k), call.policy_args.get(k))}
         facts = self.facts
         if request.origin.via == "http":  # this policy may trust its caller more, or less, than that day's
-            said = facts or request.caller_says.get("facts") or {}
-            facts = said if policy.trusts_facts(request.agent) else {}
+            facts = (facts or self.said) if policy.trusts_facts(request.agent) else {}
         scope: Args = {"facts": facts, "roles": self.roles, "now": request.created_at, "sent": sent}
         scope |= {"agent": request.agent, "spent": spent}
         scope["unchecked"] = not self.facts and (call.unchecked or bool(request.step))
@@ -106,7 +106,8 @@ def read(db: Database, roles: Mapping[str, Sequence[str]], latest: int | None = 
             request, first = Request.model_validate_json(body), json.loads(data)
             held = roles.get(request.requester, ())
             if not request.plan:  # a policy judges its steps
-                yield Past(request, first["policy_args"], first["facts"], first["hints"], held)
+                said = first.get("caller_says", {}).get("facts", {})
+                yield Past(request, first["policy_args"], first["facts"], first["hints"], held, said)
 
 
 def erased(db: Database) -> int:

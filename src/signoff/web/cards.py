@@ -262,7 +262,8 @@ def revisions(events: Sequence[AuditEvent]) -> list[Revision]:
         data, edited = event["data"], event["event"] == "decided" and event["data"]["type"] == "edit"
         if not (edited or event["event"] in ("opened", "changed")):
             continue
-        now: tuple[Args, Args] = (data.get("args", args), data.get("facts", facts))
+        said = data.get("caller_says", {}).get("facts", {})
+        now: tuple[Args, Args] = (data.get("args", args), said | data["facts"] if "facts" in data else facts)
         if event["event"] != "opened":
             moved = [list(differences(*pair)) for pair in zip((args, facts), now, strict=True)]
             editor = event["actor"] if edited else None

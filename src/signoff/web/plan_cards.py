@@ -194,7 +194,9 @@ class Overview:
         for step in (step for step in self.steps if step.review.revision > 1 and not step.erased):
             args = list(text.differences(step.review.original_args, step.call.args))
             moved = step.status == "pending" and step.review.changes
-            facts = list(text.differences(step.review.original_facts, step.call.facts)) if moved else []
+            facts = (
+                list(text.differences(step.review.facts_first_shown, step.call.facts_shown)) if moved else []
+            )
             found += [(step, args, facts)] if args or facts else []
         return found
 
