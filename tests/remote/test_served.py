@@ -1,6 +1,9 @@
 """Someone's project on a LangGraph server of its own, with its ledger on another server."""
 
+import json
+import os
 import shutil
+from contextlib import contextmanager
 
 import pytest
 
@@ -82,6 +85,55 @@ def test_without_its_server_the_project_talks_on_and_a_new_call_goes_on_afterwar
     assert shop.bob.answer(thread) == "Refunded 5."
     [effect] = effects(shop, "o-5")
     assert (request["for"], effect["user"], effect["tenants"][0]) == ("Bob", "Bob", "acme")
+
+
+@contextmanager
+def running(central, shop, order):
+    """The call has started, and its effect waits for a reader of the pipe."""
+    thread, id = held(shop.bob, refund(order))
+    (pipe := shop.folder / "effects").unlink(missing_ok=True)
+    os.mkfifo(pipe)
+    try:
+        central.rita.decide(id, APPROVE).raise_for_status()
+        central.rita.reaches(id, "running")
+        yield thread, id, pipe
+    finally:
+        pipe.unlink()
+
+
+def test_a_call_that_ends_while_the_server_is_down_reports_afterwards(central, shop):
+    with running(central, shop, "o-10") as (thread, id, pipe):
+        central.kill()
+        try:
+            assert json.loads(pipe.read_text())["order"] == "o-10"
+        finally:
+            central.start()
+    assert shop.bob.answer(thread) == "Refunded 5." and effects(shop, "o-10") == []
+    assert central.rita.request(id)["status"] == "done"
+
+
+@pytest.mark.system
+def test_a_call_whose_project_dies_is_unknown_and_its_thread_goes_on(central, shop):
+    with running(central, shop, "o-11") as (thread, id, _):
+        shop.kill()
+    shop.start()
+    assert "unknown" in shop.bob.answer(thread) and effects(shop, "o-11") == []
+    assert central.rita.request(id)["status"] == "unknown"
+
+
+@pytest.mark.system
+def test_a_woken_run_that_fails_is_woken_again(central, shop):
+    thread, id = held(shop.bob, refund("o-12"))
+    central.query(
+        "CREATE TRIGGER no_start BEFORE UPDATE ON signoff_requests WHEN new.status = 'running'"
+        " BEGIN SELECT RAISE(ABORT, 'broken'); END"
+    )
+    try:
+        central.rita.decide(id, APPROVE).raise_for_status()
+        until(lambda: shop.bob.sdk.runs.list(thread, status="error"))
+    finally:
+        central.query("DROP TRIGGER no_start")
+    assert shop.bob.answer(thread) == "Refunded 5." and len(effects(shop, "o-12")) == 1
 
 
 def test_a_request_that_a_restore_of_the_server_has_lost_is_asked_again(central, shop):
