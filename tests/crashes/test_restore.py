@@ -24,11 +24,11 @@ from signoff.ledger import audit, backups
 from signoff.ledger.database import Database
 from tests.callers.steps import act, submit
 from tests.crashes.rig import Rig, begin, mail, request_of
-from tests.crashes.test_database import as_documented
 from tests.harness import APPROVE, REJECT, free_port, until
 from tests.harness.receiver import SECRET, Receiver
 from tests.inprocess import Chat, payments
 from tests.mcp_gateway.steps import start_task
+from tests.own_tools.pages import blocks
 from tests.scripted import call
 from tests.test_mail import Mailbox
 
@@ -69,7 +69,8 @@ def test_no_mail_is_sent_again_until_a_person_who_was_told_approves(database, tm
             ids["mcp"] = start_task(me, "send_email", to="ada@example.com", subject="mcp", body="Hello")
             allowed = submit(me, "look")
             assert allowed["status"] == "approved"
-            as_documented(f"Back up {kind}", server)
+            back_up, restore = blocks("upgrade.md", "sh", f"With {kind}")
+            server.shell(back_up)
 
             for subject in parked:
                 server.release(subject)
@@ -84,7 +85,7 @@ def test_no_mail_is_sent_again_until_a_person_who_was_told_approves(database, tm
         if database:
             server.env["SIGNOFF_DATABASE_URL"] = request.getfixturevalue("postgres").new_database()
             assert "Run pg_restore first" in server.cli("restore", "--in-place").stderr
-        as_documented(f"Restore {kind}", server)
+        server.shell(restore)
         with server:
             me = server.client()
             for subject in parked[1:]:
