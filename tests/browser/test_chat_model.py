@@ -1,5 +1,6 @@
 """The chat with a model that is slow or fails, in a project with its own graphs and its own login."""
 
+import re
 from itertools import chain
 
 import pytest
@@ -155,6 +156,9 @@ def test_model_that_fails_after_the_effect_shows_that_it_ran_and_retry_does_not_
     say(page, "Pay")
     click(page, "Approve")
     expect(page.get_by_role("alert")).to_contain_text("The agent failed before it had finished")
+    expect(page.get_by_role("alert")).to_contain_text(
+        re.compile(r"\wError\. The server's log has the details")
+    )
     expect(page.locator(".call .badge")).to_have_text("Done")
     expect(page.get_by_text(f"Paid {to}.")).to_be_visible()
     expect(page.get_by_label("Message", exact=True)).to_have_value("")

@@ -31,6 +31,24 @@ def test_example_runs_with_one_click(visit, asker):
     expect(answer(page)).to_contain_text("Hangzhou")
 
 
+def test_enter_before_the_script_has_loaded_sends_and_a_draft_stays(visit, asker):
+    page, late = visit(asker, "/inbox"), []
+    page.route("**/chat.js", lambda route: late.append(route), times=1)
+    page.goto("/chat", wait_until="commit")
+    box(page).fill("lookup_city_info city=Hangzhou")
+    box(page).press("Enter")
+    expect(box(page)).to_have_value("lookup_city_info city=Hangzhou\n")
+    until(lambda: page.title() and late)[0].continue_()  # a call to the page lets Playwright run the handler
+    expect(answer(page)).to_contain_text("Hangzhou")
+    expect(box(page)).to_have_value("")
+
+    box(page).fill("Half a thought\n")
+    page.reload()
+    expect(answer(page)).to_contain_text("Hangzhou")
+    expect(box(page)).to_have_value("Half a thought\n")
+    expect(page.locator(".human")).to_have_count(1)
+
+
 def test_cards_survive_a_reload_and_a_decision_moves_no_other_card(team, visit, reviewer):
     wanted, unwanted = unique(), unique()
     page = visit(reviewer, "/chat")

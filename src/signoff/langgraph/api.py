@@ -20,6 +20,8 @@ WAKE = {"signoff": "wake"}  # a resume value that decides nothing: the gate read
 WATCHED = "signoff:chat"  # the tag of a run whose reply a page shows as it is written
 # Each part holds the whole reply so far, so a page can join at any time and the server need keep none.
 _AS_WRITTEN: Json = {"stream_mode": "messages"}
+# The dev server keeps this in place of the text of most exceptions, such as a model provider's.
+_WITHHELD = "An internal error occurred"
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ class Api:
     async def cause_of_failure(self, thread: Json) -> str:
         """The dev server keeps it with the thread, and Aegra with the run."""
         if isinstance(error := thread.get("error"), dict):
+            if error.get("message") == _WITHHELD:
+                return f"{error.get('error')}. The server's log has the details."
             return str(error.get("message") or "")
         runs = cast(list[Json], await self._api.runs.list(thread["thread_id"], status="error", limit=1))
         return str(runs[0].get("error_message") or "") if runs else ""

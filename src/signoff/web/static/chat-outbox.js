@@ -25,6 +25,8 @@ let queue = [];
 /** @type {Set<string>} */
 const wantedBack = new Set();
 
+// Until the script has loaded, Enter only adds a line. A draft that the browser put back is no such case.
+export const enteredEarly = box.value.endsWith("\n") && box.value !== kept.get(draftKey());
 box.value ||= kept.get(draftKey()) ?? "";
 box.addEventListener("input", () => kept.set(draftKey(), box.value || null));
 

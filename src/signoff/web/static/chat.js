@@ -184,3 +184,7 @@ ending.addEventListener("submit", (event) => {
 });
 
 showState();
+if (outbox.enteredEarly) {
+  box.value = box.value.trimEnd();
+  send(box.value);
+}
