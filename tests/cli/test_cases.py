@@ -54,3 +54,13 @@ def test_a_case_names_its_agent_and_what_an_observed_rule_would_do(signoff):
     )
     assert "2 cases passed" in signoff(*TEST).output
     assert "is only observed" in " ".join(signoff("policy", "check", "policy.toml").output.split())
+
+
+def test_a_case_that_lacks_a_fact_is_told_so_and_a_long_condition_stays_one_line(signoff):
+    when = "'''args.amount < 5\n  && facts.left > 0'''"
+    Path("policy.toml").write_text(f'[tool.pay]\n[[rule]]\ntool = "pay"\neffect = "allow"\nwhen = {when}')
+    Path("cases.toml").write_text('[[case]]\ntool = "pay"\nargs = { amount = 1 }\neffect = "allow"')
+    rule = "rule 1 (pay when args.amount < 5 && facts.left > 0)"
+    assert f"allow  {rule}\n" in signoff("policy", "check", "policy.toml").output
+    said = signoff(*TEST).output
+    assert f"effect is deny, not allow, because {rule} failed" in said and "give the args and facts" in said

@@ -10,8 +10,10 @@ from fastapi.testclient import TestClient
 from langchain_core.tools import tool
 from langgraph.prebuilt import ToolRuntime
 from pydantic import SecretStr
+from typer.testing import CliRunner
 
 from signoff import Signoff, gated
+from signoff.cli.main import app
 from signoff.ledger import audit, erasure, restores
 from signoff.ledger.ledger import Ledger
 from signoff.server.host import standalone
@@ -223,6 +225,19 @@ def test_an_undo_that_cannot_run_opens_nothing(named, said, office):
     reply = office.undo(done := office.did("in_a_graph"))
     assert (reply.status_code, office.get(done)["undone_by"]) == (422, None)
     assert said in reply.json()["detail"]
+
+
+def test_the_command_lists_each_refused_step_of_an_undo_on_its_own_line(office, monkeypatch):
+    office = office(f'{CHARGE}effect = "deny"')
+    plan = office.ran([step("refund", name, amount=5) for name in "ab"])
+
+    def in_process(_, message):
+        return office.ann.request(**{k: v for k, v in message.arguments.items() if k != "timeout"})
+
+    monkeypatch.setattr("signoff.cli.api.send", in_process)
+    result = CliRunner().invoke(app, ["undo", plan])
+    lines = result.stderr.splitlines()
+    assert (result.exit_code, [line[:8] for line in lines]) == (1, ["The plan", "- step 1", "- step 2"])
 
 
 def test_adding_an_undo_keeps_a_tools_id(office):

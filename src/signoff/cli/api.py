@@ -110,7 +110,8 @@ class Api:
         status = response.status_code
         if status == 401:
             return SignoffError(
-                "The server needs a valid token in SIGNOFF_TOKEN. `signoff user add` or `rotate` makes one."
+                "The server needs a valid token in SIGNOFF_TOKEN. `signoff user add` or `rotate` makes one, "
+                "unless the project has its own login."
                 + (" After single sign-on, sign in again in a browser." if "sign-on" in response.text else "")
             )
         if response.is_server_error and "detail" not in body_of(response):

@@ -1,6 +1,7 @@
 """The `signoff` command. Commands import what is slow only when they run, so `--help` is quick."""
 
 import io
+import re
 import sys
 from typing import Annotated, Any
 
@@ -44,7 +45,8 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except SignoffError as error:
-            warn(str(error))
+            for line in re.split(r"\n(?=- )", str(error)):  # a refused plan lists its steps
+                warn(line)
             raise typer.Exit(UNAVAILABLE if isinstance(error, Unavailable) else REFUSED) from None
 
 

@@ -62,10 +62,11 @@ def check(
                 say(f"deny   any call by {agent}{' but of ' * bool(own.tools)}{', '.join(own.tools)}")
         for position, rule in enumerate(policy.rules):
             name = f"{rule.name}: " if rule.name else ""
-            say(f"{rule.effect:5}  {name}{policy.numbered(position)}{_OBSERVED * policy.observes(rule)}")
+            words = _one_line(policy.numbered(position))
+            say(f"{rule.effect:5}  {name}{words}{_OBSERVED * policy.observes(rule)}")
         say(f"{policy.default:5}  any other call{_OBSERVED * policy.observes(None)}")
         for warning in warnings:
-            say(f"Warning: {warning}", "yellow")
+            say(f"Warning: {_one_line(warning)}", "yellow")
         say(f"The policy is valid: {count(len(policy.rules), 'rule')}, {count(len(warnings), 'warning')}.")
     if strict and warnings:
         raise typer.Exit(1)
@@ -154,6 +155,7 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Check a table of calls against the verdicts that they should get. Nothing runs."""
+    from signoff.core.reasons import Why, find
     from signoff.policy.cases import load_cases
     from signoff.policy.rules import load_policy
 
@@ -176,11 +178,10 @@ def test(
             }
         )
         if problems and not as_json:
-            name = case.name or case.tool
-            say(
-                f"case {number} ({name}): {'; '.join(problems)}{f', by {rule}' if rule else ''}",
-                "red",
-            )
+            by = f", by {rule}" if rule else ""
+            if rule and find(rule, Why.rule_failed):
+                by = f", because {rule}. Does the case give the args and facts that this rule reads?"
+            say(f"case {number} ({case.name or case.tool}): {'; '.join(problems)}{_one_line(by)}", "red")
     if as_json:
         print_json(results)
     if failed := sum(bool(result["problems"]) for result in results):
@@ -206,6 +207,11 @@ def reload(
         print_json(policy)
     else:
         say(f"Version {policy['version']} is in force: {count(len(policy['rules']), 'rule')}.")
+
+
+def _one_line(text: str) -> str:
+    """A rule with no name is called by its condition, which may be written on several lines."""
+    return " ".join(line.strip() for line in text.split("\n"))
 
 
 def _terms(verdict: "Verdict") -> None:
