@@ -34,8 +34,18 @@ def test_an_unsafe_setting_stops_the_start_and_is_named(tmp_path, setting):
     assert [name for name in UNSAFE if name in said] == [setting]
 
 
-@pytest.mark.parametrize("auth", [{"path": "agent.server.misspelt:auth"}, None])
-def test_an_auth_module_that_did_not_load_stops_the_start(tmp_path, auth):
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        (None, "signoff.server.auth:auth"),
+        ("agent.misspelt:auth", "ModuleNotFoundError: No module named 'agent.misspelt'"),
+        ("../login.py:auth", "KeyError: 'LOGIN_SECRET'"),
+        ("signoff.server.auth:protect", "is not one"),
+    ],
+)
+def test_an_auth_module_that_did_not_load_stops_the_start_with_the_cause(tmp_path, path, cause):
     node = unconnected(tmp_path)
-    node.config["auth"] = auth
-    assert "auth.path must load" in refusal(node)
+    (node.log.parent / "login.py").write_text("import os\n\nSECRET = os.environ['LOGIN_SECRET']\n")
+    node.config["auth"] = path and {"path": path}
+    said = refusal(node)
+    assert "auth.path must load" in said and cause in said

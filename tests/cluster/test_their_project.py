@@ -57,6 +57,12 @@ def test_its_login_decides_who_may_approve_and_the_call_runs_once_as_its_request
             [ran] = effects(node, "o-1")
             assert (ran["user"], ran["org"], ran["tenants"][0]) == ("Ann", "acme", "a")
 
+            # The policy limits an agent by its graph's id, so the caller must not be able to choose that.
+            other = {"graph_id": "other"}
+            config = {**other, "configurable": other, "metadata": other}
+            _, disguised = held(ann, refund("o-3"), config=config)
+            assert [rita.request(one)["agent"] for one in (id, disguised)] == ["support", "support"]
+
             guest = node.client("guest-key")
             assert [over_mcp(who).status_code for who in (bob, guest)] == [200, 403]
             assert [post(who).status_code for who in (bob, guest)] == [200, 403]
@@ -76,3 +82,5 @@ def test_its_login_decides_who_may_approve_and_the_call_runs_once_as_its_request
             rita.decide(waiting, APPROVE).raise_for_status()
             rita.reaches(waiting, "done")
             assert [len(effects(node, order)) for order in ("o-1", "o-2")] == [1, 1]
+            said = node.shell(f"signoff erase --request {id} --checkpoints")
+            assert f"Deleted the conversation {thread}" in said

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 logger = logging.getLogger(__name__)
@@ -92,6 +93,26 @@ def keep_response_schemas_on_aegra() -> None:
         return {**data, "response_schema": schema} if isinstance(schema, dict) else data
 
     serializer._serialize_object = serialize
+
+
+def name_the_graph_on_aegra() -> None:
+    """Put the graph's id in each run's config, as the dev server does. Aegra leaves that to the client."""
+    executor = aegra("services.run_executor")
+    plain = executor._build_run_config
+
+    def build(job: Any) -> dict[str, Any]:
+        config: dict[str, Any] = plain(job)
+        config.pop("graph_id", None)  # LangGraph would move it over the one in `configurable`
+        config["configurable"]["graph_id"] = job.identity.graph_id
+        return config
+
+    executor._build_run_config = build
+
+
+def named_auth_on_aegra() -> tuple[str, Path]:
+    """The value of `auth.path`, and the folder in which a file that it names is looked for."""
+    config = aegra("config")
+    return str((config.load_auth_config() or {}).get("path", "")), config.get_config_dir() or Path()
 
 
 def named_checkpointer_on_aegra() -> str:

@@ -13,9 +13,12 @@ import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import import_module
 from pathlib import Path
+from runpy import run_path
 from typing import Any
 
+from langgraph_sdk import Auth
 from pydantic import ValidationError
 from sqlalchemy import text
 from starlette.requests import Request
@@ -43,8 +46,10 @@ class Aegra(GraphServer):
     rows_hold_messages = False
 
     def install(self) -> None:
+        _refuse_broken_auth()
         _refuse_unsafe(self.signoff.settings)
         private.keep_response_schemas_on_aegra()
+        private.name_the_graph_on_aegra()
         if private.named_checkpointer_on_aegra() in _OUR_CHECKPOINTER:
             private.wrap_checkpointer_on_aegra(MessageLogSaver)
         self.app.add_middleware(_Runs, server=self)
@@ -59,6 +64,27 @@ class Aegra(GraphServer):
 
     def plain_user(self, user: Any) -> Any:
         return user.to_dict()
+
+
+def _refuse_broken_auth() -> None:
+    """Aegra only logs why it could not load the login, and goes on without one. So try it again here."""
+    source, folder = private.named_auth_on_aegra()
+    if not source or private.served_auth() is not None:
+        return
+    where, _, name = source.rpartition(":")
+    problem = f"On Aegra, auth.path must load an Auth, but {source}"
+    if not where:
+        raise SetupError(f"{problem} is neither MODULE:NAME nor FILE.py:NAME.")
+    install = " Aegra loads it before it reads `dependencies`, so install your project with pip."
+    try:
+        # A file is run afresh, because Aegra keeps the half of it that was imported.
+        names = run_path(str(folder / where)) if where.endswith(".py") else vars(import_module(where))
+    except Exception as error:
+        advice = install if isinstance(error, ModuleNotFoundError) else ""
+        raise SetupError(f"{problem} fails with {type(error).__name__}: {error}.{advice}") from error
+    if not isinstance(names.get(name), Auth):
+        raise SetupError(f"{problem} is not one.")
+    raise SetupError(f"{problem} could not be imported at first, as the log above shows.{install}")
 
 
 def _refuse_unsafe(ours: Settings) -> None:
