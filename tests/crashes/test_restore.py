@@ -219,7 +219,7 @@ def test_a_ledger_beyond_repair_is_kept_too_and_the_command_warns_of_tokens():
     signoff("backup", "backup.zip")
     old.db.close()
     Path(".signoff/signoff.db").write_bytes(b"rubbish" * 1000)
-    assert "Remove or rotate again" in signoff("restore", "backup.zip")
+    assert "Repeat any change that you made to them" in signoff("restore", "backup.zip")
     assert [file.read_bytes()[:7] for file in Path(".signoff").glob("before-*/signoff.db")] == [b"rubbish"]
     assert [person.name for person in Signoff().accounts.everyone()] == ["ada"]
 

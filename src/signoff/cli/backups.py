@@ -55,8 +55,8 @@ def restore(
         print_json(report)
         return
     say("Restored. Whatever happened after the backup is forgotten here, but has still happened.")
-    field("Asked again, with a warning", str(report["asked_again"]))
-    field("Unknown, to check and settle", str(report["unknown"]))
+    field("Requests to decide again, each with a warning", str(report["asked_again"]))
+    field("Calls that may have run, to check and settle", str(report["unknown"]))
     field("Grants ended", str(report["grants_ended"]))
     if report.get("kept"):
         field("The data from before is in", report["kept"])
@@ -64,8 +64,8 @@ def restore(
         field("Calls that started after the backup", str(report["calls_forgotten"]))
     else:
         say(
-            "Accounts, tokens and Slack links are those of the backup. Remove or rotate again any that were "
-            "since, and repeat each later erasure.",
+            "Accounts, tokens and Slack links are those of the backup. Repeat any change that you made to "
+            "them since, and each later erasure.",
             "yellow",
         )
     say("Budgets have forgotten what was spent since, and freezes are those of the backup.", "yellow")

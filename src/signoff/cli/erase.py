@@ -166,7 +166,7 @@ def _conversations(db: "Database", threads: list[str], wanted: bool, report: Rep
             report.leave(f"conversation {one}", outcome, asked_for=wanted)
     if report.deleted_threads:
         report.leave(
-            ".langgraph_api", "the dev server's copy of a conversation goes at its next save, in 10 s"
+            ".langgraph_api", "if the server is `langgraph dev`, its copy goes at its next save, within 10 s"
         )
     return {one for one, outcome in outcomes.items() if outcome in (discards.DELETED, discards.ABSENT)}
 
