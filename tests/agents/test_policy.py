@@ -99,7 +99,7 @@ def test_a_misspelt_agent_is_found():
 
 
 def test_the_manuals_policy_passes_the_check_and_its_cases(signoff):  # noqa: F811
-    policy, cases = blocks("other-agents.md", "toml", "Give each agent an account")
+    policy, cases = blocks("other-agents.md", "toml", "Limit an agent")
     Path("policy.toml").write_text(policy)
     Path("cases.toml").write_text(cases)
     test = ("policy", "test", "cases.toml", "--policy", "policy.toml")
