@@ -26,6 +26,14 @@ def test_a_listed_prefix_approves_once_and_a_second_approval_is_refused(team, si
     assert "outbox" in signoff("show", request, by=team.ada).stdout
 
 
+def test_the_list_quotes_what_a_caller_says_of_its_call(team, signoff):
+    call = {"key": "k", "name": "tidy_up", "args": {}, "description": "Empty the cache"}
+    id = team.rae.http.post("/api/calls", json=call).raise_for_status().json()["id"]
+    listed = signoff("list", by=team.ada).stdout
+    team.rae.http.post(f"/api/approvals/{id}/cancel").raise_for_status()
+    assert "Caller says: “Empty the cache”" in listed
+
+
 def test_a_rejection_sends_nothing_and_the_model_hears_why(team, signoff):
     result = signoff("reject", team.ask(mail("never")), "--reason", "语气不对", "--json", by=team.ada)
     assert "语气不对" in team.rae.answer(json.loads(result.stdout)["thread_id"])

@@ -155,7 +155,8 @@ def test_a_grant_covers_its_session_and_folder_and_their_sub_agents(session, tea
 
     helper = {"agent_id": "a1", "agent_type": "Explore"}
     assert session.before("npm run build -- -v", more=helper, wait=0).answer().allows
-    assert all_of(team)[-1]["caller_says"]["description"] == "From Claude Code, by its sub-agent Explore"
+    said = all_of(team)[-1]["caller_says"]["description"]
+    assert said == "npm run build -- -v · From Claude Code, by its sub-agent Explore"
     for elsewhere in ({"cwd": str(tmp_path)}, {"session_id": "another"}):
         assert session.before("npm run build", more=elsewhere, wait=0).answer().denies
 

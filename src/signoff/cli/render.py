@@ -58,7 +58,9 @@ def _state(request: Json) -> str:
 
 def queue(requests: list[Json]) -> None:
     def row(request: Json) -> tuple[str, ...]:
-        what = request["description"]
+        what, said = request["description"], request.get("caller_says", {}).get("description")
+        if said and what == f"Run {request['name']}":
+            what = f"Caller says: “{said}”"
         if is_plan(request) and (steps := request["args"].get("steps")):
             what = f"{count(len(steps), 'step')}: {what}"
         summary = what if len(what) <= 80 else f"{what[:79]}…"

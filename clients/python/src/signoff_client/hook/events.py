@@ -79,7 +79,8 @@ class Hook:
             "args": args,
             "layout": tool.layout,
             "facts": tool.facts(args),
-            "description": f"From {self.agent.title}" + (f", by its sub-agent {helper}" if helper else ""),
+            "description": f"{_gist(args)}From {self.agent.title}"
+            + (f", by its sub-agent {helper}" if helper else ""),
             "conversation": self.event["session_id"],
             "lease": _LEASE,
         }
@@ -169,6 +170,14 @@ class Hook:
         if not (isinstance(value := self.event.get(field), str) and value):
             raise SignoffError(f"The hook's input has no {field}.")
         return value
+
+
+def _gist(args: Json) -> str:
+    """What tells this call from the agent's others in a list."""
+    paths = args["files"] if isinstance(args.get("files"), list) else [args.get("file_path")]
+    named = [one for one in paths if isinstance(one, str)] or [str(args.get("command") or "")]
+    text = " ".join(" ".join(named).split())
+    return f"{text if len(text) <= 100 else f'{text[:99]}…'} · " if text else ""
 
 
 def _edit_note(tool_input: Json) -> str:
