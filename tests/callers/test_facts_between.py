@@ -48,6 +48,40 @@ def test_a_step_asks_again_for_facts_that_were_last_read_before_its_plan_was_app
     assert claim(team, second, **terms)["status"] == "running"
 
 
+def send_facts(who, plan, step, left, **more):
+    now = who.request(step["id"])
+    said = {"id": step["id"], "facts": {"left": left}, "revision": now["revision"], "as_of": now["as_of"]}
+    return who.http.post(f"/api/plans/{plan['id']}/facts", json={"steps": [said | more]})
+
+
+def test_facts_for_a_waiting_step_count_only_from_its_requester_and_if_they_are_the_newest(team):
+    about = {"facts": {"left": 100}, "subject": uuid4().hex}
+    plan = propose(team.bot, step(**about), step(args={"amount": 6}, **about))
+    team.rita.http.post(f"/api/plans/{plan['id']}/decision", json=APPROVE).raise_for_status()
+    first, second = plan["steps"]
+    early = team.bot.request(second["id"])["as_of"]
+    assert send_facts(team.root, plan, second, 1).status_code == 403
+    assert send_facts(team.bot, plan, submit(team.bot), 1).status_code == 422
+    assert send_facts(team.bot, plan, second, 1, as_of=2**40).json()["code"] == "stale_facts"
+    assert send_facts(team.bot, plan, second, 1, revision=7).json() == {"status": "running"}
+    assert send_facts(team.bot, plan, second, 100).json() == {"status": "running"}
+    finish(team, claim(team, first, **about))
+    for sent, left, more in ((second, 95, {}), (second, 100, {"as_of": early}), (first, 1, {})):
+        assert send_facts(team.bot, plan, sent, left, **more).json() == {"status": "running"}
+    assert send_facts(team.bot, plan, second, 50).json() == {"status": "pending"}
+    assert "went from 95 to 50" in team.bot.request(second["id"])["changes"][-1]
+
+
+def test_a_plan_tells_its_caller_which_steps_share_a_subject_as_last_named(team):
+    one, other = ({"facts": {"left": 100}, "subject": uuid4().hex} for _ in range(2))
+    plan = propose(team.bot, step(**one), step(**one), step(**other))
+    team.rita.http.post(f"/api/plans/{plan['id']}/decision", json=APPROVE).raise_for_status()
+    path, ids = f"/api/plans/{plan['id']}", [each["id"] for each in plan["steps"]]
+    assert team.bot.http.get(path).json()["sharing"] == [ids[:2]]
+    send_facts(team.bot, plan, plan["steps"][1], 100, subject=other["subject"]).raise_for_status()
+    assert team.bot.http.get(path).json()["sharing"] == [ids[1:]]
+
+
 def test_a_bulk_decision_shows_the_facts_that_it_approves(team):
     for left in (7391, 4826):
         submit(team.bot, facts={"left": left, "tier": "gold"})

@@ -31,7 +31,7 @@ function work({ job, url, token, patience, ...order }) {
   const gate = ({ name, facts, ...options }) =>
     signoff.gated(name, (args) => askTest(job, "run", name, args), {
       ...options,
-      schema,
+      schema: options.secret ? undefined : schema,
       facts: facts ? (args) => askTest(job, "facts", name, args) : undefined,
     });
   if (order.do === "call") return gate(order.tool)(order.args);

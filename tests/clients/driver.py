@@ -36,10 +36,12 @@ def gate(client, job, tool):
             raise OutcomeUnknown(reply["unknown"])
         return reply["value"]
 
-    def blocking(amount: int):
+    kind = str if "secret" in tool else int
+
+    def blocking(amount: kind):
         return ask("run", {"amount": amount})
 
-    async def awaited(amount: int):
+    async def awaited(amount: kind):
         return await asyncio.to_thread(blocking, amount)
 
     facts = {"facts": lambda args: ask("facts", args)} if tool.get("facts") else {}

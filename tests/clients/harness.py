@@ -89,7 +89,7 @@ class Job:
 
 
 class Proxy(ThreadingHTTPServer):
-    """Knows each message as `open`, `look`, `claim`, `renew`, `result` or `cancel`."""
+    """Knows each message as `open`, `look`, `facts`, `claim`, `renew`, `result` or `cancel`."""
 
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), _Forward)

@@ -335,9 +335,103 @@ def test_a_step_whose_facts_have_changed_asks_again(agent, proxy, subject):
     job = agent.plan(step(1), step(2, facts=True, subject=subject))
     job.reads(balance=100)
     agent.gets(APPROVE)
-    assert (job.runs(), job.reads(balance=3)) == (1, 2)
-    until(lambda: ("claim", 409) in proxy.seen)
+    assert (job.reads(balance=100), job.runs(), job.reads(balance=3)) == (2, 1, 2)
+    job.reads(balance=3)  # as the plan pauses
     agent.gets(APPROVE)
     job.facts = lambda args: {"balance": 3}
     assert job.runs() == 2
     assert [one["status"] for one in job.returned()["steps"]] == ["done"] * 2
+
+
+def reads(job, *amounts, **facts):
+    assert [job.reads(**facts) for _ in amounts] == [*amounts]
+
+
+def changes(agent):
+    """Why each step of the plan that waits has asked again."""
+    plan = agent.account.http.get(f"/api/plans/{pending(agent.account)['id']}").json()
+    return ["".join(one["changes"]) for one in plan["steps"]]
+
+
+@current
+@pytest.mark.parametrize("trusted", [False, True])
+def test_steps_that_move_each_others_facts_take_one_decision(agent, proxy, subject, trusted):
+    about = {"facts": True} if trusted else {"facts": True, "subject": subject}
+    proxy.loses.append("facts")
+    job = agent.plan(*(step(amount, **about) for amount in (1, 2, 3)))
+    reads(job, 1, 2, 3, balance=100)
+    agent.gets(APPROVE)
+    reads(job, 1, 2, 3, balance=100)
+    for amount, balance in ((1, 100), (2, 99), (3, 97)):
+        assert (job.reads(balance=balance), job.runs()) == (amount, amount)
+    assert [one["status"] for one in job.returned()["steps"]] == ["done"] * 3
+    assert proxy.seen.count(("facts", 200)) == 2
+
+
+@current
+def test_an_outside_change_before_a_plan_starts_asks_again(agent, proxy, subject):
+    job = agent.plan(step(1, subject=subject), step(2, facts=True, subject=subject))
+    reads(job, 2, balance=100)
+    agent.gets(APPROVE)
+    reads(job, 2, 2, balance=50)  # as the plan starts, and as it pauses
+    assert "from 100 to 50" in changes(agent)[1] and "claim" not in proxy.arrived
+    agent.gets(REJECT)
+    assert "done" not in [one["status"] for one in job.returned()["steps"]]
+
+
+@current
+def test_an_outside_change_before_a_plan_reaches_the_subject_asks_again(agent, subject):
+    job = agent.plan(step(1), step(2, subject=subject), step(3, facts=True, subject=subject))
+    reads(job, 3, balance=100)
+    agent.gets(APPROVE)
+    assert (job.reads(balance=100), job.runs()) == (3, 1)
+    reads(job, 3, 3, balance=50)
+    assert "from 100 to 50" in changes(agent)[2]
+    agent.gets(REJECT)
+    assert [one["status"] == "done" for one in job.returned()["steps"]] == [True, False, False]
+
+
+@current
+@pytest.mark.parametrize("balance", [99, 50])
+def test_only_an_outside_change_while_a_plan_is_paused_asks_again(server, agent, subject, balance):
+    name = f"pay{uuid4().hex}"
+    job = agent.plan(step(1, subject=subject), step(2, name=name, facts=True, subject=subject))
+    reads(job, 2, balance=100)
+    agent.gets(APPROVE)
+    assert (job.reads(balance=100), job.starts()) == (2, 1)
+    server.root.http.post("/api/freeze", json={"tool": name}).raise_for_status()
+    job.reply(value="Paid.")
+    reads(job, 2, 2, balance=99)  # to claim it, and as the plan pauses
+    server.root.http.delete("/api/freeze", params={"tool": name}).raise_for_status()
+    reads(job, 2, 2, balance=balance)  # as the plan goes on, and to claim it or as it pauses
+    if balance == 50:
+        assert "from 99 to 50" in changes(agent)[1]
+        agent.gets(APPROVE)
+    job.facts = lambda args: {"balance": balance}
+    assert job.runs() == 2
+    assert [one["status"] for one in job.returned()["steps"]] == ["done"] * 2
+
+
+@current
+def test_facts_that_outgrow_one_message_are_sent_in_several(agent, proxy, subject):
+    job = agent.plan(*(step(n, facts=True, subject=subject, volatile=["log"]) for n in (1, 2, 3)))
+    reads(job, 1, 2, 3, log="")
+    agent.gets(APPROVE)
+    reads(job, 1, 2, 3, log="x " * 400_000)
+    job.facts = lambda args: {"log": ""}
+    assert [job.runs(), job.runs(), job.runs(), job.returned()["status"]] == [1, 2, 3, "ended"]
+    assert proxy.seen.count(("facts", 200)) == 3
+
+
+@current
+@pytest.mark.parametrize("balance", [100, 3])
+def test_an_edited_secret_runs_only_if_it_leaves_the_facts_as_approved(agent, subject, balance):
+    job = agent.call(amount="old-secret", secret=["amount"], facts=True, subject=subject)
+    job.reads(balance=100)
+    agent.gets(edit("pay", amount="new-secret"))
+    assert job.reads(balance=100) != "new-secret"
+    assert job.reads(balance=balance) == "new-secret"
+    if balance == 100:
+        assert (job.runs(), job.returned()) == ("new-secret", "Paid.")
+    else:
+        assert "differ with the edited secret" in job.raised() and statuses(agent) == ["failed"]

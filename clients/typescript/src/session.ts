@@ -15,10 +15,11 @@ import {
 import { backoff, type Message, now, type Server, send, sleep, warn } from "./http.ts";
 import { type Json, type JsonObject, NOT_KEPT, resultToJson } from "./json.ts";
 import { keepRenewing } from "./renewals.ts";
-import type { Tool } from "./tool.ts";
-import { type Claim, isClaim, isOpen, type PlanView, type RequestView } from "./views.ts";
+import type { Reading, Tool } from "./tool.ts";
+import { type Claim, isClaim, isOpen, isWaiting, type PlanView, type RequestView } from "./views.ts";
 
 const WAIT = 30; // seconds of one long request, under a message's timeout and the 60 at which proxies cut it
+const BATCH = 500_000; // bytes of facts after which a message is sent, well under the limit of a body
 
 type Ending = "done" | "failed" | "unknown";
 
@@ -80,6 +81,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
   readonly #tool: Tool<A, Rest>;
   readonly #sent: JsonObject;
   readonly #claim = randomUUID(); // ours to choose, so that we can ask again when a reply is lost
+  #lastRead: [Reading, JsonObject] | undefined;
 
   constructor(session: Session, tool: Tool<A, Rest>, sent: JsonObject) {
     this.#session = session;
@@ -111,15 +113,29 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
     const { server, signal } = this.#session;
     const { facts, subject } = this.#tool.options;
     if (facts || subject) request ??= await this.#session.ask<RequestView>(`/api/approvals/${id}`);
-    const as_of = server.asOf; // from before the facts are read
-    const read = request && (await this.#tool.reread(request, this.#sent));
+    const read = request && (await this.#reread(request));
     try {
       // It has no deadline, since the server may have given the claim, and only the reply is missing.
-      return await server.ask(this.#post(id, "claim", { ...read, as_of }), { signal });
+      return await server.ask(this.#post(id, "claim", read), { signal });
     } catch (error) {
       if (error instanceof Conflict) return undefined;
       throw error;
     }
+  }
+
+  /** Today's facts for a step that waits, if its claim would send them. */
+  async factsOf(id: string): Promise<object | undefined> {
+    if (!this.#tool.options.facts) return undefined;
+    const step = await this.#session.ask<RequestView>(`/api/approvals/${id}`);
+    // Facts that cannot be read may need an earlier step, and are read again in their turn.
+    const read = isWaiting(step) ? await this.#reread(step).catch(() => undefined) : undefined;
+    return read && { id, ...read };
+  }
+
+  async #reread(request: RequestView): Promise<object | undefined> {
+    const as_of = this.#session.server.asOf; // from before the facts are read
+    this.#lastRead = await this.#tool.reread(request, this.#sent);
+    return this.#lastRead && { ...this.#lastRead[0], revision: request.revision, as_of };
   }
 
   /** Returns the function's value, and the request as it ended if the server has taken the report. */
@@ -128,6 +144,7 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
     const stopRenewing = keepRenewing(this.#post(claim.id, "renew"), claim.lease);
     let started = false;
     try {
+      if (this.#lastRead) await this.#tool.checkReadFor(claim.args, this.#lastRead);
       const args = await this.#tool.arguments.fromJson(claim.args);
       signal?.throwIfAborted();
       started = true;
@@ -170,23 +187,73 @@ export class Call<A = unknown, Rest extends unknown[] = []> {
   }
 }
 
-/** Runs each step in its turn, and returns the plan once it has ended. */
+/**
+ * Runs each step in its turn, and returns the plan once it has ended.
+ *
+ * A step may take on facts that the plan's own steps have moved. So that this hides no other change, the
+ * steps that wait are checked whenever the plan goes on or pauses, and before it first touches a subject.
+ */
 export async function followPlan(session: Session, plan: PlanView, calls: Call[]): Promise<PlanView> {
-  for (let pause = backoff(), looked = false; plan.status !== "ended"; looked = true) {
+  const path = `/api/plans/${plan.id}`;
+  const byId = new Map(plan.steps.map((step, index) => [step.id, calls[index]]));
+  const check = (ids: string[]) => sendFacts(session, path, ids, byId);
+  let [pause, looked, going, justChecked, sharing] = [backoff(), false, false, false, sharingByStep(plan)];
+  while (plan.status !== "ended") {
+    if (going !== (plan.status === "running" && !plan.obstacle)) {
+      if (await check(plan.steps.filter(isWaiting).map((step) => step.id))) plan = await session.ask(path);
+      [going, justChecked, sharing] = [!going, true, sharingByStep(plan)];
+      continue;
+    }
     // The plan is read again only when a step cannot start, since a long one is large.
-    for (const [index, step] of plan.steps.entries()) {
-      if (!isOpen(step)) continue;
-      const call = calls[index];
-      if (!call || plan.status !== "running" || step.status !== "approved") break;
+    for (const step of plan.steps.filter(isOpen)) {
+      const call = byId.get(step.id);
+      if (!call || !going || step.status !== "approved") break;
+      const untouched = sharing.get(step.id) ?? [];
+      if (!justChecked) await check([...new Set(untouched.flat())].filter((id) => id !== step.id));
+      justChecked = false;
       const claim = await call.claim(step.id);
       if (!claim) break;
+      for (const ids of untouched) ids.length = 0;
       await call.run(claim, undefined, []).catch(() => {}); // it has been reported
       [pause, looked] = [backoff(), false];
     }
     if (looked) await session.goOnWaiting("The plan", plan, pause);
-    plan = await session.look(`/api/plans/${plan.id}`);
+    plan = await (going ? session.ask<PlanView>(path) : session.look<PlanView>(path)); // a pause is seen at once
+    looked = true;
   }
   return plan;
+}
+
+/** The steps on one subject all get the same list, so it is emptied for them all at once. */
+function sharingByStep({ sharing = [] }: PlanView): Map<string, string[][]> {
+  const lists = new Map<string, string[][]>();
+  for (const ids of sharing) {
+    for (const id of ids) lists.set(id, [...(lists.get(id) ?? []), ids]);
+  }
+  return lists;
+}
+
+/** Returns whether any of these steps had facts to send. */
+async function sendFacts(
+  session: Session,
+  path: string,
+  ids: string[],
+  calls: Map<string, Call | undefined>,
+): Promise<boolean> {
+  const batches: object[][] = [];
+  let size = BATCH;
+  for (const id of ids) {
+    const read = await calls.get(id)?.factsOf(id);
+    if (!read) continue;
+    if (size >= BATCH) {
+      batches.push([]);
+      size = 0;
+    }
+    batches.at(-1)?.push(read);
+    size += Buffer.byteLength(JSON.stringify(read));
+  }
+  for (const steps of batches) await session.ask(`${path}/facts`, { steps });
+  return batches.length > 0;
 }
 
 /** A function that was aborted, as `fetch` is by a timeout, may have had its effect. */

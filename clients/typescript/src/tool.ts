@@ -1,7 +1,8 @@
 /** A function with its options: what the server is told of a call, before it is judged and before it starts. */
 
+import { isDeepStrictEqual } from "node:util";
 import { Arguments, unmasked } from "./arguments.ts";
-import { SetupError } from "./errors.ts";
+import { Conflict, SetupError } from "./errors.ts";
 import { factsToJson, type JsonObject } from "./json.ts";
 import { checkNames, checkSeconds, type Options, valueFor } from "./options.ts";
 import type { RequestView } from "./views.ts";
@@ -21,6 +22,12 @@ const OPTIONS = [
   "refusals",
 ] as const;
 const MAX_DESCRIPTION = 2000;
+
+export interface Reading {
+  subject?: string | readonly string[] | undefined;
+  volatile?: string[] | undefined;
+  facts?: unknown;
+}
 
 export class Tool<A = unknown, Rest extends unknown[] = []> {
   readonly name: string;
@@ -59,15 +66,27 @@ export class Tool<A = unknown, Rest extends unknown[] = []> {
     };
   }
 
-  /** The fields of a claim: the facts and the subject as they are now, for the arguments as approved. */
-  async reread(request: RequestView, sent: JsonObject): Promise<object> {
+  /** The facts and the subject as they are now, and the arguments as approved, for which they were read. */
+  async reread(request: RequestView, sent: JsonObject): Promise<[Reading, JsonObject] | undefined> {
     // With no subject, facts are only words for the reviewer, unless the policy relies on them.
-    if (!this.options.subject && Object.keys(request.facts).length === 0) return {};
-    const args = await this.arguments.fromJson(unmasked(request.args, sent));
-    return { ...(await this.#read(args)), revision: request.revision };
+    if (!this.options.subject && Object.keys(request.facts).length === 0) return undefined;
+    const args = unmasked(request.args, sent);
+    return [await this.#read(await this.arguments.fromJson(args)), args];
   }
 
-  async #read(args: A): Promise<object> {
+  /** Only the claim reveals a secret that a reviewer has edited, so the facts were read without it. */
+  async checkReadFor(args: JsonObject, [reading, readFor]: [Reading, JsonObject]): Promise<void> {
+    if (isDeepStrictEqual(args, readFor)) return;
+    const steady = ({ subject, facts, volatile }: Reading) => [
+      subject,
+      Object.entries(facts ?? {}).filter(([name]) => !volatile?.includes(name)),
+    ];
+    if (!isDeepStrictEqual(steady(await this.#read(await this.arguments.fromJson(args))), steady(reading))) {
+      throw new Conflict("The call did not run: its facts or subject differ with the edited secret.");
+    }
+  }
+
+  async #read(args: A): Promise<Reading> {
     const { facts, subject, volatile } = this.options;
     return {
       subject: valueFor(subject, args),

@@ -55,10 +55,18 @@ export interface PlanView {
   status: "pending" | "running" | "ended";
   result: string | null;
   steps: StepView[];
+  /** While it is running: why the next step cannot start for now. */
+  obstacle?: string | null;
+  /** While it is running: for each subject that several waiting steps share, their ids. */
+  sharing?: string[][];
 }
 
 export function isOpen({ status }: { status: Status }): boolean {
   return status === "pending" || status === "approved" || status === "running";
+}
+
+export function isWaiting({ status }: { status: Status }): boolean {
+  return status === "pending" || status === "approved";
 }
 
 export function isClaim(request: RequestView): request is Claim {

@@ -1,7 +1,7 @@
 """A plan as others see it: in its interrupt, and over the routes."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NotRequired
 
 from pydantic import with_config
 from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
@@ -105,6 +105,11 @@ class PlanView(TypedDict):
     """The steps of that plan which it leaves, each with `id`, `tool`, `group` and `reason`."""
     undone_by: str | None
     """The last plan that was opened to reverse it."""
+    obstacle: NotRequired[str | None]
+    """Why the next step cannot start for now, such as a delay or a freeze. Only the HTTP caller that runs the
+    plan gets this field and the next, and only while the plan is `running`."""
+    sharing: NotRequired[list[list[str]]]
+    """For each subject that several waiting steps share, their ids."""
 
 
 class PlanInterrupt(views.Interrupt):
@@ -141,11 +146,15 @@ def step_view(step: Request) -> StepView:
     )
 
 
+def status_of(plan: Request) -> Literal["pending", "running", "ended"]:
+    return "pending" if plan.status == "pending" else "running" if plan.status in OPEN else "ended"
+
+
 def view(plan: Request, steps: Sequence[Request], person: Person, people: views.People) -> PlanView:
     return PlanView(
         id=plan.id,
         title=plan.call.description,
-        status="pending" if plan.status == "pending" else "running" if plan.status in OPEN else "ended",
+        status=status_of(plan),
         revision=plan.review.revision,
         result=plan.result,
         requester=plan.requester,

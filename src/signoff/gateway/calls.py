@@ -260,17 +260,30 @@ def _reading(signoff: Signoff, me: Person, call: Call, notes: Notes, as_of: int,
 
 def placed(signoff: Signoff, me: Person, reading: Reading) -> Reading:
     """A caller's reading, with the subjects that the policy adds, and with its age checked."""
-    call, subjects = reading.call or reading.of, {*reading.subjects}
-    if by_policy := signoff.policy.subject_of(call.name, secrets.reveal(call).args):
-        subjects.add(digest(by_policy))
-    elif reading.previewed and not subjects:
-        subjects.add(digest(me.name, call.name))  # another agent may have a tool of this name
-    reading = replace(reading, subjects=tuple(sorted(subjects)))
+    subjects = _subjects(signoff, me, reading.call or reading.of, reading.subjects, reading.previewed)
+    reading = replace(reading, subjects=subjects)
     if not reading.previewed:  # it waits for nobody, and still counts as a change to its subject
         return replace(reading, as_of=NEVER)
     # A version from the future is one from before a restore.
     is_recent = 0 <= version(signoff) - reading.as_of <= _MAX_AGE
     return reading if is_recent else replace(reading, as_of=NEVER, too_old=True)
+
+
+def _subjects(
+    signoff: Signoff, me: Person, call: Call, named: Iterable[str], checked: bool
+) -> tuple[str, ...]:
+    subjects = {*named}
+    if by_policy := signoff.policy.subject_of(call.name, secrets.reveal(call).args):
+        subjects.add(digest(by_policy))
+    elif checked and not subjects:
+        subjects.add(digest(me.name, call.name))  # another agent may have a tool of this name
+    return tuple(sorted(subjects))
+
+
+def subjects_of(signoff: Signoff, me: Person, request: Request) -> tuple[str, ...]:
+    """As its caller last named them."""
+    call, notes = request.call, request.origin.details
+    return _subjects(signoff, me, call, notes.get("subjects", ()), _checks_facts(call, notes))
 
 
 def note_presence(signoff: Signoff, me: Person, request: Request) -> None:
@@ -294,7 +307,7 @@ def claim(signoff: Signoff, me: Person, request_id: str, terms: NewClaim, token:
             raise Conflict(f"This call cannot start yet. {obstacle}")
         if terms.revision not in (None, request.review.revision):
             raise StaleFacts("The call has changed since its facts were read. Read both again.")
-        reading = _reading_of_claim(signoff, me, request, terms)
+        reading = reading_of_claim(signoff, me, request, terms)
         try:
             request = start(signoff, request_id, Claim(token, reading, lease=_lease(signoff, terms)))
         except Outdated as outdated:
@@ -312,7 +325,7 @@ def start(signoff: Signoff, request_id: str, claim: Claim) -> Request:
     return signoff.ledger.start(request_id, claim)
 
 
-def _reading_of_claim(signoff: Signoff, me: Person, request: Request, terms: NewClaim) -> Reading:
+def reading_of_claim(signoff: Signoff, me: Person, request: Request, terms: NewClaim) -> Reading:
     """A claim without facts stands on those that the call was opened with, unless it has been edited."""
     call, notes = request.call, request.origin.details | _about(terms)
     as_of = notes.get("opened_as_of", 0)

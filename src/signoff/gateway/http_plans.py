@@ -1,6 +1,8 @@
 """The plans of HTTP callers. Once one is open, its caller claims and reports each step as it would a call."""
 
 import time
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ConfigDict, Field, ValidationError
@@ -9,9 +11,9 @@ from signoff.core import proposals
 from signoff.core.descriptions import Documented
 from signoff.core.proposals import Draft, Proposal
 from signoff.core.reasons import of_pydantic
-from signoff.core.request import Args, Call, Notes, Person, Request, digest
+from signoff.core.request import Args, Call, Notes, Person, Reading, Request, digest
 from signoff.deployment import Signoff
-from signoff.errors import Conflict, Invalid, TooLarge
+from signoff.errors import Conflict, Invalid, StaleFacts, TooLarge
 from signoff.gateway import calls
 
 # What a step may have beside a graph's keys
@@ -34,6 +36,25 @@ class NewPlan(Documented):
     """Your name for the conversation that it belongs to."""
     user: calls.User | None = Field(default=None, alias="for")
     """The end user that the agent acts for, as in `POST /api/calls`."""
+
+
+class StepFacts(calls.Facts):
+    id: calls.Label
+    """The step's id."""
+    facts: Args
+    """Its facts, as they are now."""
+    revision: int
+    """The revision of the step for whose arguments they were read."""
+    as_of: int = Field(ge=1)
+    """The `as_of` of the last reply that came before they were read."""
+
+
+class PlanFacts(Documented):
+    model_config = ConfigDict(extra="forbid")
+
+    steps: list[StepFacts] = Field(max_length=proposals.MAX_STEPS)
+    """Each has a step's `id`, with `facts`, `revision` and `as_of` as in its claim. It may also have
+    `subject` and `volatile`. Send several messages if one would be too large."""
 
 
 def id_of(me: Person, new: NewPlan) -> str:
@@ -86,3 +107,37 @@ def _read(signoff: Signoff, me: Person, proposal: Proposal, sent: list[Args]) ->
     return [
         draft._replace(words=words.get(index), notes=notes.get(index)) for index, draft in enumerate(drafts)
     ]
+
+
+def check(signoff: Signoff, me: Person, plan_id: str, sent: list[StepFacts]) -> None:
+    """What `plans.turns` does for the deployment's own tools. It reads only the steps that were sent."""
+    version, readings, renamed = calls.version(signoff), dict[str, Reading](), dict[str, Notes]()
+    for one in sent:
+        step = signoff.ledger.find(one.id)
+        if not (step and step.step and step.step.plan == plan_id):
+            raise Invalid.about("steps", f"This plan has no step {one.id}.")
+        if one.as_of > version:
+            raise StaleFacts("as_of is newer than the ledger. Read the step and its facts again.")
+        overtaken = one.revision != step.review.revision or one.as_of < (step.review.facts_as_of or 0)
+        if overtaken or not step.is_yet_to_start:
+            continue
+        terms = calls.NewClaim(facts=one.facts, subject=one.subject, volatile=one.volatile, as_of=one.as_of)
+        # Only a claim loads the calls that have run since, so here no reading is too old.
+        reading = calls.reading_of_claim(signoff, me, step, terms)
+        readings[step.id] = replace(reading, as_of=one.as_of, too_old=False)
+        subjects = calls.notes_of(signoff, one, step.call, one.as_of).get("subjects")
+        if subjects and subjects != step.origin.details.get("subjects"):  # as after an edit
+            renamed[step.id] = Notes(subjects=subjects)
+    if readings:
+        signoff.ledger.check(readings)
+    for step_id, notes in renamed.items():
+        signoff.ledger.note(step_id, notes)
+
+
+def sharing(signoff: Signoff, me: Person, steps: list[Request]) -> list[list[str]]:
+    """A caller cannot work these out, since the policy may add subjects."""
+    by_subject = defaultdict[str, list[str]](list)
+    for step in steps:
+        for subject in calls.subjects_of(signoff, me, step) if step.is_yet_to_start else ():
+            by_subject[subject].append(step.id)
+    return [ids for ids in by_subject.values() if len(ids) > 1]

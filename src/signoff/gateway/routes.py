@@ -4,13 +4,14 @@ import asyncio
 import json
 from collections.abc import Callable
 from secrets import token_urlsafe
-from typing import Annotated, Any, NotRequired, cast
+from typing import Annotated, Any, Literal, NotRequired, cast
 
 from fastapi import Depends, Query
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, with_config
+from typing_extensions import TypedDict  # on 3.11, pydantic cannot describe typing's own
 
-from signoff.core import secrets
-from signoff.core.descriptions import Documented
+from signoff.core import plan_views, secrets
+from signoff.core.descriptions import DOCUMENTED, Documented
 from signoff.core.plan_views import PlanView
 from signoff.core.request import Person, Request
 from signoff.core.views import RequestView, view
@@ -52,6 +53,12 @@ class ClaimView(RequestView):
     """Seconds until the claim lapses, unless it is renewed."""
 
 
+@with_config(DOCUMENTED)
+class Checked(TypedDict):
+    status: Literal["pending", "running", "ended"]
+    """Where the plan now stands."""
+
+
 class _Body(Documented):
     model_config = ConfigDict(extra="forbid")
 
@@ -74,6 +81,16 @@ def _view(signoff: Signoff, request: Request, me: Person) -> RequestView:
 
 def _dated(signoff: Signoff, request: Request, me: Person) -> Dated:
     return Dated(**_view(signoff, request, me), as_of=calls.version(signoff))
+
+
+def _plan(signoff: Signoff, me: Person, plan_id: str) -> PlanView:
+    plan, steps = signoff.ledger.with_steps(plan_id)
+    people = signoff.people.everyone() if plan.status == "pending" else None
+    reply = plan_views.view(plan, steps, me, people)
+    if reply["status"] == "running" and plan.origin.via == "http" and plan.requester == me.name:
+        reply["obstacle"] = signoff.ledger.obstacle(plan)
+        reply["sharing"] = http_plans.sharing(signoff, me, steps)
+    return reply
 
 
 def _lease(signoff: Signoff, request: Request) -> float:
@@ -136,7 +153,24 @@ def open_plan(
     """
     if refusal and not signoff.ledger.find(http_plans.id_of(me, plan)):
         raise refusal
-    return plans.view(signoff, me, http_plans.open_plan(signoff, me, plan).id)
+    return _plan(signoff, me, http_plans.open_plan(signoff, me, plan).id)
+
+
+@router.post("/plans/{id}/facts")
+def check_plan(id: str, signoff: Deployment, me: Me, body: http_plans.PlanFacts) -> Checked:
+    """Send today's facts for steps that wait. It is for the plan's requester.
+
+    From then on, those steps need no new approval for facts that only the plan's own steps have moved. Any
+    other change makes the plan `pending` again. So that no such change hides behind the plan's own, send the
+    facts of all waiting steps whenever the plan starts, pauses or goes on. Before the first step of a list in
+    the plan's `sharing`, send those of the others in that list.
+
+    It is safe to send again. A step is passed over if it has started or ended, has another revision, or has
+    been checked with a newer `as_of`.
+    """
+    plan = calls.own(signoff, me, plans.find(signoff, me, id).id)
+    http_plans.check(signoff, me, plan.id, body.steps)
+    return Checked(status=plan_views.status_of(plans.find(signoff, me, id)))
 
 
 @router.get("/approvals/{id}")
@@ -153,7 +187,7 @@ async def get_plan(id: str, signoff: Deployment, me: Me, wait: Wait = 0) -> Plan
     The steps that wait for a decision have their facts as they are now.
     """
     await _once_decided(signoff, me, lambda: plans.find(signoff, me, id), wait)
-    return await in_thread(plans.view, signoff, me, id)
+    return await in_thread(_plan, signoff, me, id)
 
 
 async def _once_decided(signoff: Signoff, me: Person, find: Callable[[], Request], wait: float) -> Request:

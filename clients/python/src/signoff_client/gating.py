@@ -279,6 +279,7 @@ class Client:
         tool, bound = call
         with self._renewing(exchange, granted["lease"]):
             try:
+                exchange.check_read_for(granted["args"])
                 bound.arguments.update(tool.parameters.from_json(granted["args"]))
                 if inspect.iscoroutine(value := tool.function(*bound.args, **bound.kwargs)):
                     value.close()
@@ -293,6 +294,7 @@ class Client:
         tool, bound = call
         with self._renewing(exchange, granted["lease"]):
             try:
+                exchange.check_read_for(granted["args"])
                 bound.arguments.update(tool.parameters.from_json(granted["args"]))
                 value = await tool.function(*bound.args, **bound.kwargs)
             except BaseException as error:

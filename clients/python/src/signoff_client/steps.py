@@ -8,7 +8,8 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Callable, Generator
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -30,7 +31,9 @@ from signoff_client.errors import (
 logger = logging.getLogger("signoff.client")
 
 _WAIT = 30  # seconds of one long request, under a message's timeout and the 60 at which proxies cut it
-_OPEN = ("pending", "approved", "running")
+_BATCH = 500_000  # bytes of facts after which a message is sent, well under the limit of a body
+_WAITING = ("pending", "approved")
+_OPEN = (*_WAITING, "running")
 _ERRORS: dict[int, type[SignoffError]] = {
     kind.status: kind
     for kind in (
@@ -89,6 +92,9 @@ class Reader(NamedTuple):
     subject: Callable[[Json], Any] | None = None
     facts: Callable[[Json], Json] | None = None
 
+    def read(self, args: Json) -> Json:
+        return {"subject": self.subject and self.subject(args), "facts": self.facts and self.facts(args)}
+
 
 @dataclass
 class Session:
@@ -139,6 +145,7 @@ class Exchange(Session):
     reader: Reader = field(default_factory=Reader)
     request: Json = field(default_factory=dict)
     token: str = field(default_factory=secrets.token_urlsafe)  # of its claim
+    _last_read: tuple[Json, Json] | None = None  # the arguments, and what was read for them
 
     def until_claimed(self) -> Steps[Json]:
         """Returns the request with its `claim`, or else without one if an earlier call is done."""
@@ -163,7 +170,7 @@ class Exchange(Session):
         return self._read(Message("GET", f"/api/approvals/{self.id}?wait={wait:.2f}"), deadline)
 
     def claim(self) -> Steps[Json | None]:
-        claim = self._post("claim", **self._read_again())
+        claim = self._post("claim", **self.read_again())
         with suppress(Conflict):
             return (yield from self._read(claim))
         return None
@@ -173,18 +180,29 @@ class Exchange(Session):
         self.id = self.request["id"]
         return self.request
 
-    def _read_again(self) -> Json:
+    def read_again(self) -> Json:
         """The subject and the facts as they are now, for the arguments as they were approved."""
         subject, facts = self.reader
         # Otherwise they are only words for the reviewer, and may hold a time of day, which always differs.
         if not (subject or (facts and self.request["facts"])):
             return {}
         args = _unmasked(self.request["args"], self.request["original_args"], self.body["args"])
-        said = {"revision": self.request["revision"], "subject": subject and subject(args)}
-        if facts:
-            said["as_of"] = self.version.as_of  # taken first, so that no change in between is missed
-            said |= {"facts": facts(args), "volatile": self.body.get("volatile")}
-        return given(said)
+        said = {"revision": self.request["revision"]}
+        if facts:  # `as_of` is taken first, so that no change in between is missed
+            said |= {"as_of": self.version.as_of, "volatile": self.body.get("volatile")}
+        self._last_read = args, (read := self.reader.read(args))
+        return given(said | read)
+
+    def check_read_for(self, args: Json) -> None:
+        """Only the claim reveals a secret that a reviewer has edited, so the facts were read without it."""
+
+        def steady(read: Json) -> tuple[Any, Json]:
+            moving = self.body.get("volatile", ())
+            return read["subject"], {k: v for k, v in (read["facts"] or {}).items() if k not in moving}
+
+        read_for, read = self._last_read or (args, {})
+        if read_for != args and steady(self.reader.read(args)) != steady(read):
+            raise Conflict("The call did not run: its facts or subject differ with the edited secret.")
 
     def edit(self) -> str | None:
         """If a reviewer has edited the call, a sentence that says so."""
@@ -231,29 +249,72 @@ class PlanSession(Session):
         self.plan = yield from self._ask(Message("POST", "/api/plans", self.body), self._until)
         self.id = self.plan["id"]
         self._ahead = enumerate(self.plan["steps"])
+        self._places = {step["id"]: index for index, step in enumerate(self.plan["steps"])}
+        self._going = False
 
     def next_claim(self) -> Steps[tuple[int, Exchange, Json] | None]:
-        """The next step's index, its exchange and its claim. None once the plan has ended."""
-        again = False
+        """The next step's index, its exchange and its claim. None once the plan has ended.
+
+        A step may take on facts that the plan's own steps have moved. So that this hides no other change, the
+        steps that wait are checked whenever the plan goes on or pauses, and before it touches a new subject.
+        """
+        again = just_checked = False
         while self.plan["status"] != "ended":
+            if self._going != (self.plan["status"] == "running" and not self.plan["obstacle"]):
+                self._going, just_checked = not self._going, True
+                waiting = [one["id"] for one in self.plan["steps"] if one["status"] in _WAITING]
+                if (yield from self._check(waiting)):
+                    yield from self._look()
+                self._sharing = defaultdict[str, list[list[str]]](list)
+                for ids in self.plan.get("sharing", ()):
+                    for id in ids:
+                        self._sharing[id].append(ids)
+                continue
             # The plan is read again only when a claim is refused, since a long one is large.
             index, step = next((one for one in self._ahead if one[1]["status"] in _OPEN), (0, None))
-            if step and step["status"] == "approved" and self.plan["status"] == "running":
-                body, reader = self.body["steps"][index], self._readers[index]
-                exchange = Exchange(body, self.patience, None, True, step["id"], self.version, reader)
-                if any(reader):
+            if step and step["status"] == "approved" and self._going:
+                untouched = self._sharing[step["id"]]
+                others = dict.fromkeys(id for ids in untouched for id in ids if id != step["id"])
+                yield from self._check(() if just_checked else others)
+                exchange, just_checked = self._exchange(step["id"]), False
+                if any(exchange.reader):
                     yield from exchange.look()
                 if claim := (yield from exchange.claim()):
+                    for ids in untouched:
+                        ids.clear()
                     return index, exchange, claim
             left = self._until - time.monotonic()
             if again and left <= 0:
                 raise self._still_waiting("The plan", self.plan)
             if again and self.plan["status"] == "running":  # a delay, a freeze or another process holds it
                 yield min(1.0, left)
-            look = Message("GET", f"/api/plans/{self.id}?wait={max(0, min(_WAIT, left)):.2f}")
-            self.plan = yield from self._ask(look, self._until)
-            self._ahead, again = enumerate(self.plan["steps"]), True
+            yield from self._look(0 if self._going else max(0, min(_WAIT, left)))  # a pause is seen at once
+            again = True
         return None
+
+    def _look(self, wait: float = 0) -> Steps[None]:
+        self.plan = yield from self._ask(Message("GET", f"/api/plans/{self.id}?wait={wait:.2f}"), self._until)
+        self._ahead = enumerate(self.plan["steps"])
+
+    def _exchange(self, id: str) -> Exchange:
+        body, reader = self.body["steps"][self._places[id]], self._readers[self._places[id]]
+        return Exchange(body, self.patience, None, True, id, self.version, reader)
+
+    def _check(self, ids: Iterable[str]) -> Steps[bool]:
+        """Send today's facts for those of these steps whose claim would. Returns whether there were any."""
+        batches, size = list[list[Json]](), _BATCH
+        for exchange in map(self._exchange, ids):
+            if not exchange.reader.facts or (yield from exchange.look())["status"] not in _WAITING:
+                continue
+            with suppress(Exception):  # they may need an earlier step, and are read again in their turn
+                if said := exchange.read_again():
+                    if size >= _BATCH:
+                        batches, size = [*batches, []], 0
+                    size += len(json.dumps(said))
+                    batches[-1].append({"id": exchange.id, **said})
+        for batch in batches:
+            yield from self._ask(Message("POST", f"/api/plans/{self.id}/facts", {"steps": batch}))
+        return bool(batches)
 
 
 def given(fields: Json) -> Json:
