@@ -146,15 +146,11 @@ def step_view(step: Request) -> StepView:
     )
 
 
-def status_of(plan: Request) -> Literal["pending", "running", "ended"]:
-    return "pending" if plan.status == "pending" else "running" if plan.status in OPEN else "ended"
-
-
 def view(plan: Request, steps: Sequence[Request], person: Person, people: views.People) -> PlanView:
     return PlanView(
         id=plan.id,
         title=plan.call.description,
-        status=status_of(plan),
+        status="pending" if plan.status == "pending" else "running" if plan.status in OPEN else "ended",
         revision=plan.review.revision,
         result=plan.result,
         requester=plan.requester,

@@ -52,7 +52,7 @@ class StepFacts(calls.Facts):
 class PlanFacts(Documented):
     model_config = ConfigDict(extra="forbid")
 
-    steps: list[StepFacts] = Field(max_length=proposals.MAX_STEPS)
+    steps: list[StepFacts] = Field(min_length=1, max_length=proposals.MAX_STEPS)
     """Each has a step's `id`, with `facts`, `revision` and `as_of` as in its claim. It may also have
     `subject` and `volatile`. Send several messages if one would be too large."""
 
@@ -111,6 +111,7 @@ def _read(signoff: Signoff, me: Person, proposal: Proposal, sent: list[Args]) ->
 
 def check(signoff: Signoff, me: Person, plan_id: str, sent: list[StepFacts]) -> None:
     """What `plans.turns` does for the deployment's own tools. It reads only the steps that were sent."""
+    calls.own(signoff, me, sent[0].id)  # and so the others, which must be of the same plan
     version, readings, renamed = calls.version(signoff), dict[str, Reading](), dict[str, Notes]()
     for one in sent:
         step = signoff.ledger.find(one.id)

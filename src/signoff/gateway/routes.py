@@ -168,9 +168,9 @@ def check_plan(id: str, signoff: Deployment, me: Me, body: http_plans.PlanFacts)
     It is safe to send again. A step is passed over if it has started or ended, has another revision, or has
     been checked with a newer `as_of`.
     """
-    plan = calls.own(signoff, me, plans.find(signoff, me, id).id)
-    http_plans.check(signoff, me, plan.id, body.steps)
-    return Checked(status=plan_views.status_of(plans.find(signoff, me, id)))
+    http_plans.check(signoff, me, id, body.steps)
+    step = signoff.ledger.next_step(id)  # the plan's own request holds every step, so it is slow to load
+    return Checked(status="ended" if step is None else "pending" if step.status == "pending" else "running")
 
 
 @router.get("/approvals/{id}")
