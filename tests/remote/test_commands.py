@@ -9,6 +9,7 @@ import pytest
 from agent.tools.questions import ask_human
 from signoff.gateway import graphs
 from signoff.ledger.remote import PATH
+from tests.harness import APPROVE, edit
 from tests.inprocess import Chat
 from tests.remote.central import Central
 from tests.remote.test_faults import JOBS
@@ -137,3 +138,34 @@ def test_a_project_cannot_hold_every_subject(central):
     )
     noted = command(central, "bot", "note", id=held.value["request_id"], notes={"subjects": ["*"]})
     assert "*" not in noted.json()["result"]["origin"]["details"]["subjects"]
+
+
+def test_a_resume_approves_nothing_even_if_the_projects_account_could(tmp_path, monkeypatch):
+    central = Central(tmp_path, monkeypatch, '[[rule]]\ntool = "*"\nself_approval = true')
+    central.signoff.accounts.set_roles("bot", ["reviewer"])
+    [held] = Chat([call("spend", amount=5)], tools=[wallet()[1]]).say()
+    reply = command(central, "bot", "answer", id=held.value["request_id"], value=APPROVE, revision=1)
+    assert reply.status_code == 403 and central.request(held)["status"] == "pending"
+
+
+def test_the_policy_judges_the_arguments_that_people_are_shown(central):
+    Chat([call("spend", amount=50)], tools=[wallet()[1]]).say()
+    opening = put(next(one for one in central.sent if one["command"] == "open"), ["args", "new", "key"], "k")
+    reply = central.post("bot", PATH, put(opening, ["args", "call", "policy_args", "amount"], 5))
+    assert reply.status_code == 422 and "not those that people are shown" in reply.text
+
+
+def test_an_edit_that_comes_while_the_facts_are_read_is_what_runs(central):
+    spent, spend = wallet()
+    chat = Chat([call("spend", amount=50)], tools=[spend])
+    [held] = chat.say()
+    central.decide(held).raise_for_status()
+
+    def edit_before_the_start(name, deliver):
+        if name == "start" and central.request(held)["revision"] == 1:
+            central.send("rita", "DELETE", f"/api/approvals/{held.value['request_id']}/decision")
+            central.decide(held, edit("spend", amount=5)).raise_for_status()
+        return deliver()
+
+    central.line = edit_before_the_start
+    assert chat.resume("go") == [] and spent == [5]
