@@ -19,12 +19,16 @@ def claim(team, request, **terms):
 
 def test_an_allowed_call_is_claimed_as_it_opens_and_only_its_token_can_ask_again(team):
     schema = {"type": "object", "properties": {"pin": {"type": "string", "writeOnly": True}}}
-    sent = {"args": {"pin": "7391"}, "schema": schema, "key": "k", "claim": uuid4().hex}
+    sent = {"args": {"pin": "open-sesame"}, "schema": schema, "key": "k", "claim": uuid4().hex}
     first, again = submit(team.bot, "look", **sent), submit(team.bot, "look", **sent)
-    assert (first["status"], first["claim"], first["args"]) == ("running", sent["claim"], {"pin": "7391"})
+    assert (first["status"], first["claim"], first["args"]) == (
+        "running",
+        sent["claim"],
+        {"pin": "open-sesame"},
+    )
     assert again["claim"] == first["claim"]
     other = submit(team.bot, "look", **sent | {"claim": True})
-    assert other["claim"] is None and "7391" not in str(other)
+    assert other["claim"] is None and "open-sesame" not in str(other)
     assert finish(team, first)["status"] == "done"
     assert submit(team.bot, "look", **sent)["claim"] is None
 

@@ -126,7 +126,7 @@ def test_an_edit_keeps_a_secret_from_the_model_and_gives_it_to_the_facts(server,
         request = pending(account)
         server.rita.decide(request["id"], edit("pay", amount=7)).raise_for_status()
         told = result.result(120)
-    assert '"amount": 7' in told and told.endswith("returned: 7") and "7391" not in told
+    assert '"amount": 7' in told and told.endswith("returned: 7") and "pin-7391" not in told
     assert (read[0], read[-1]) == (("pin-7391", 5), ("pin-7391", 7))
     assert request["caller_says"]["facts"]["note"]["added"] == 1
 

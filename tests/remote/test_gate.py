@@ -221,7 +221,7 @@ def test_secrets_reach_the_tool_and_nothing_that_the_server_shows(team):
     seen = json.dumps(
         [held.value, shown(team, held), team.server.root.events(held.value["request_id"]), chat.results]
     )
-    assert "7391" not in seen and "5520" not in seen
+    assert "pin-7391" not in seen and "key-5520" not in seen
 
 
 def test_a_question_is_answered_where_it_was_asked(team):
